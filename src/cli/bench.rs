@@ -1,0 +1,124 @@
+//! `wakecast bench`
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use rand::{Rng, SeedableRng};
+use serde::Serialize;
+
+use super::options::{Compute, parse_count, parse_positive};
+use super::show::{Output, number, table};
+use crate::error::Result;
+use crate::frame::{Clip, clip_plane};
+use crate::metrics::{Scorer, Scoring};
+use crate::model::{Forecaster, Model, Scale, Task};
+
+/// Time a model's forecasts, and the scoring of one, on this machine.
+#[derive(clap::Args)]
+pub(super) struct Bench {
+    /// The model file.
+    model: PathBuf,
+    /// How long to time the forecasts for.
+    #[arg(long, value_parser = parse_positive, default_value_t = 3.0)]
+    seconds: f64,
+    /// Feed the forecast back this many times in all.
+    #[arg(long, value_name = "N", value_parser = parse_count, default_value_t = 1)]
+    rounds: usize,
+    #[command(flatten)]
+    compute: Compute,
+}
+
+#[derive(Serialize)]
+struct Timing {
+    runs: usize,
+    median_ms: f64,
+    fastest_ms: f64,
+    slowest_ms: f64,
+}
+
+#[derive(Serialize)]
+struct Timings {
+    device: String,
+    load_ms: f64,
+    #[serde(flatten)]
+    forecast: Timing,
+    score_ms: f64,
+    /// The frame rate that forecasting and scoring keep up with, at a stride of one horizon.
+    follows_hz: f64,
+}
+
+impl Bench {
+    pub fn execute(self, output: Output) -> Result<()> {
+        let (backend, start) = (self.compute.backend()?, Instant::now());
+        let model = Model::open(&self.model)?;
+        let (task, normaliser) = (&model.spec().task, &model.spec().normaliser);
+        let mut forecast = task.forecast_clip(self.rounds)?;
+        let mut forecaster = Forecaster::new(&model, &backend).map_err(|error| error.about(&self.model))?;
+        let load_ms = start.elapsed().as_secs_f64() * 1e3;
+
+        let window = noise(task, task.window, &normaliser.inputs);
+        let timing = time(self.seconds, || forecaster.forecast(window.view(), &mut forecast))?;
+        let score_ms =
+            time_scoring(task, &forecast, &noise(task, forecast.dim().0, &normaliser.outputs), self.seconds / 6.0)?;
+        let follows_hz = task.horizon as f64 / (timing.median_ms + score_ms) * 1e3;
+        let timings = Timings { device: backend.to_string(), load_ms, forecast: timing, score_ms, follows_hz };
+        output.result(&timings, || {
+            let Timing { runs, median_ms, fastest_ms, slowest_ms } = timings.forecast;
+            let [median, fastest, slowest] = [median_ms, fastest_ms, slowest_ms].map(number);
+            let needed = task.dt.map(|dt| format!("; its time step needs {:.0}", 1.0 / dt)).unwrap_or_default();
+            table([
+                ["running on", &timings.device],
+                ["loading", &format!("{} ms", number(load_ms))],
+                ["a forecast", &format!("{median} ms (median of {runs}; {fastest} to {slowest})")],
+                ["scoring it", &format!("{} ms, on one core", number(score_ms))],
+                ["follows", &format!("{follows_hz:.0} frames a second at stride {}{needed}", task.horizon)],
+            ])
+        })
+    }
+}
+
+/// Values of the size that the model was trained on.
+fn noise(task: &Task, frames: usize, scales: &[Scale]) -> Clip {
+    let mut random = rand::rngs::StdRng::seed_from_u64(frames as u64);
+    Clip::from_shape_fn((frames, scales.len(), task.grid.rows, task.grid.columns), |(_, channel, ..)| {
+        scales[channel].mean + scales[channel].deviation * random.random_range(-1.7..1.7)
+    })
+}
+
+/// Every metric of one window, over the measured outputs.
+fn time_scoring(task: &Task, forecast: &Clip, truth: &Clip, seconds: f64) -> Result<f64> {
+    let measured = task.outputs.iter().cloned().enumerate().filter(|(_, name)| !task.unmeasured.contains(name));
+    let ((places, channels), leads): ((Vec<_>, Vec<_>), _) = (measured.unzip(), forecast.dim().0);
+    let mut scorer = Scorer::new(Scoring { leads, grid: task.grid, channels, probes: Vec::new() })?;
+    let planes =
+        |lead, channel: usize| (clip_plane(forecast, lead, places[channel]), clip_plane(truth, lead, places[channel]));
+    let timing = time(seconds, || {
+        let mut window = scorer.window();
+        for (lead, channel) in ndarray::indices((leads, places.len())) {
+            let (forecast, truth) = planes(lead, channel);
+            scorer.score(&mut window, (lead, channel), forecast, truth, Some(planes(0, channel).1));
+        }
+        scorer.complete(window, planes);
+        std::hint::black_box(scorer.report());
+        Ok(())
+    })?;
+    Ok(timing.median_ms)
+}
+
+/// After one run to warm up, runs at least three times.
+fn time(seconds: f64, mut run: impl FnMut() -> Result<()>) -> Result<Timing> {
+    run()?;
+    let (start, mut times) = (Instant::now(), Vec::new());
+    while times.len() < 3 || start.elapsed().as_secs_f64() < seconds {
+        let before = Instant::now();
+        run()?;
+        times.push(before.elapsed().as_secs_f64() * 1e3);
+    }
+    times.sort_by(f64::total_cmp);
+    Ok(Timing {
+        runs: times.len(),
+        median_ms: times[times.len() / 2],
+        fastest_ms: times[0],
+        slowest_ms: times[times.len() - 1],
+    })
+}

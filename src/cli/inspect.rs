@@ -1,0 +1,190 @@
+//! `wakecast inspect`
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::show::{Output, listed, note, number, progress_bar, row, table};
+use crate::error::{Error, Result};
+use crate::formats::recording::Recording;
+use crate::formats::{self, FileKind, Trajectory};
+use crate::frame::{SequenceCounts, Sequencer, plane};
+use crate::model::{Model, Scale};
+
+/// Describe a model, a data file or a recording.
+#[derive(clap::Args)]
+pub(super) struct Inspect {
+    /// What to describe.
+    file: PathBuf,
+}
+
+impl Inspect {
+    pub fn execute(self, output: Output) -> Result<()> {
+        let kind = FileKind::of(&self.file)?;
+        if kind == FileKind::Other {
+            return show_model(&Model::open(&self.file)?, output);
+        }
+        let is_recording = kind == FileKind::Mcap || Recording::is_in(&self.file);
+        let recording =
+            is_recording.then(|| Recording::open(&self.file)).transpose()?.map(|recording| recording.manifest);
+        let data = formats::open(&self.file)?;
+        let survey = Survey::of(&data)?;
+        let first = &data[0];
+
+        let mut result = json!({
+            "kind": if is_recording { "recording" } else { "data" },
+            "trajectories": data.len(), "frames": survey.frames, "rows": first.grid.rows, "columns": first.grid.columns,
+            "dt": first.dt, "missing": survey.missing, "frames_lost": survey.sequence.frames_lost,
+            "channels": survey.channels, "run": recording,
+        });
+        survey.channels.iter().for_each(|channel| result[format!("mean_{}", channel.name)] = json!(channel.mean));
+        output.result(&result, || {
+            let SequenceCounts { frames_lost, frames_duplicated, restarts, .. } = survey.sequence;
+            let faults = listed(&[(frames_lost, "lost"), (frames_duplicated, "repeated"), (restarts, "restarts")]);
+            let mut rows = vec![
+                [
+                    "frames".to_owned(),
+                    format!("{}{}", survey.frames, faults.map(|list| format!(" ({list})")).unwrap_or_default()),
+                ],
+                ["grid".into(), format!("{} (rows x columns)", first.grid)],
+                ["time step".into(), describe_step(first.dt)],
+                ["missing".into(), format!("{} cells", survey.missing)],
+            ];
+            rows.extend((data.len() > 1).then(|| ["trajectories".into(), data.len().to_string()]));
+            if let Some(run) = &recording {
+                rows.push([
+                    "sources".into(),
+                    run.sources.iter().map(|source| source.name.as_str()).collect::<Vec<_>>().join(", "),
+                ]);
+                rows.push(["model".into(), format!("{} (SHA-256 {})", run.model, run.model_sha256)]);
+                rows.push([
+                    "recorded by".into(),
+                    format!("wakecast {}, at stride {}", run.wakecast_version, run.stride),
+                ]);
+            }
+            let header = ["channel", "unit", "mean", "least", "most"].map(String::from).to_vec();
+            let channels = survey.channels.iter().map(|channel| {
+                let unit = channel.unit.clone().unwrap_or("-".into());
+                row(&channel.name, [unit].into_iter().chain([channel.mean, channel.least, channel.most].map(number)))
+            });
+            format!("{}\n\n{}", table(rows), table([header].into_iter().chain(channels)))
+        })
+    }
+}
+
+fn describe_step(dt: Option<f64>) -> String {
+    dt.map_or("unknown".into(), |dt| format!("{} ms ({} Hz)", number(dt * 1e3), number(1.0 / dt)))
+}
+
+pub(super) fn show_model(model: &Model, output: Output) -> Result<()> {
+    #[derive(Serialize)]
+    struct Described<'a> {
+        kind: &'static str,
+        #[serde(flatten)]
+        spec: &'a crate::model::Spec,
+        weights: usize,
+        sha256: Option<String>,
+    }
+    let spec = model.spec();
+    let described = Described { kind: "model", spec, weights: spec.weight_count(), sha256: model.sha256()? };
+    output.result(&described, || {
+        let task = &spec.task;
+        let mut rows = vec![
+            ["network".to_owned(), spec.architecture.to_string()],
+            ["weights".into(), described.weights.to_string()],
+            ["frames".into(), format!("{} in, {} out", task.window, task.horizon)],
+            ["grid".into(), format!("{} (rows x columns)", task.grid)],
+            ["time step".into(), describe_step(task.dt)],
+        ];
+        rows.extend(spec.provenance.iter().map(|(key, value)| [key.replace('_', " "), value.clone()]));
+        rows.extend(described.sha256.clone().map(|hash| ["sha256".into(), hash]));
+
+        let mut channels = vec![["channel", "", "mean", "deviation", ""].map(String::from)];
+        for (role, names, scales) in
+            [("in", &task.inputs, &spec.normaliser.inputs), ("out", &task.outputs, &spec.normaliser.outputs)]
+        {
+            channels.extend(names.iter().zip(scales).map(|(name, &Scale { mean, deviation })| {
+                let remark = if task.unmeasured.contains(name) { "unmeasured" } else { "" };
+                [name.clone(), role.into(), number(f64::from(mean)), number(f64::from(deviation)), remark.into()]
+            }));
+        }
+        format!("{}\n\n{}", table(rows), table(channels))
+    })
+}
+
+/// What one pass over the frames shows.
+#[derive(Default)]
+struct Survey {
+    frames: u64,
+    /// Cells in which any channel is missing.
+    missing: u64,
+    sequence: SequenceCounts,
+    channels: Vec<ChannelSurvey>,
+}
+
+#[derive(Default, Serialize)]
+struct ChannelSurvey {
+    name: String,
+    unit: Option<String>,
+    valid: u64,
+    mean: Option<f64>,
+    least: Option<f64>,
+    most: Option<f64>,
+}
+
+impl Survey {
+    fn of(data: &[Trajectory]) -> Result<Self> {
+        let first = &data[0];
+        let channel = |name: &String| ChannelSurvey {
+            name: name.clone(),
+            unit: first.stream.units.get(name).cloned(),
+            ..Default::default()
+        };
+        let mut survey = Self { channels: first.stream.channels.iter().map(channel).collect(), ..Self::default() };
+        let bar = progress_bar(data.iter().map(|trajectory| trajectory.frames).sum(), "frames");
+        for trajectory in data {
+            if (trajectory.grid, &trajectory.stream.channels) != (first.grid, &first.stream.channels) {
+                let cause = format!(
+                    "has another grid or other channels than {}; inspect them one by one",
+                    first.path.display()
+                );
+                return Err(Error::file(&trajectory.path, cause));
+            }
+            let mut sequencer = Sequencer::new(trajectory.stream.counter_bits);
+            let notes = trajectory.read(|message| {
+                sequencer.push(message.number(), message.fingerprint(), ());
+                while sequencer.pop().is_some() {}
+                survey.add(&message.field());
+                bar.inc(1);
+                Ok(())
+            })?;
+            notes.iter().for_each(|text| bar.suspend(|| note(format!("note: {text}"))));
+            sequencer.flush();
+            survey.sequence += sequencer.counts();
+        }
+        Ok(survey)
+    }
+
+    fn add(&mut self, field: &crate::frame::Field) {
+        self.frames += 1;
+        let mut missing = vec![false; field.len() / self.channels.len()];
+        for (index, channel) in self.channels.iter_mut().enumerate() {
+            let (mut count, mut sum, mut least, mut most) = (0, 0.0, f32::NAN, f32::NAN);
+            for (&value, missing) in plane(field, index).iter().zip(&mut missing) {
+                *missing |= value.is_nan();
+                if !value.is_nan() {
+                    (count, sum, least, most) = (count + 1, sum + f64::from(value), least.min(value), most.max(value));
+                }
+            }
+            if count > 0 {
+                let earlier = channel.mean.unwrap_or(0.0) * channel.valid as f64;
+                channel.valid += count;
+                channel.mean = Some((earlier + sum) / channel.valid as f64);
+                channel.least = Some(channel.least.unwrap_or(f64::NAN).min(least.into()));
+                channel.most = Some(channel.most.unwrap_or(f64::NAN).max(most.into()));
+            }
+        }
+        self.missing += missing.iter().filter(|&&missing| missing).count() as u64;
+    }
+}

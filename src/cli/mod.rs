@@ -1,0 +1,73 @@
+//! The command line. Results go to standard output, for people or with `--json` for programs;
+//! notes and progress go to standard error.
+
+mod bench;
+mod check;
+mod eval;
+mod export;
+mod import;
+mod inspect;
+mod options;
+mod play;
+mod predict;
+mod run;
+mod score;
+mod show;
+mod signals;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use show::Output;
+
+/// Forecasts a running flow experiment, scores each forecast as its frames arrive, and records the run.
+#[derive(Parser)]
+#[command(name = "wakecast", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON (for `run`, one event a line).
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Check(check::Check),
+    Import(import::Import),
+    Eval(eval::Eval),
+    Predict(predict::Predict),
+    Score(score::Score),
+    Play(play::Play),
+    Inspect(inspect::Inspect),
+    Export(export::Export),
+    Bench(bench::Bench),
+}
+
+/// Runs the command in the process's arguments. Exits with 1 if it fails, and 2 if it is mistyped.
+pub fn main() -> ExitCode {
+    let Arguments { command, json } = Arguments::parse();
+    let output = Output { json };
+    let outcome = match command {
+        Command::Run(command) => command.execute(output),
+        Command::Check(command) => command.execute(output),
+        Command::Import(command) => command.execute(output),
+        Command::Eval(command) => command.execute(output),
+        Command::Predict(command) => command.execute(output),
+        Command::Score(command) => command.execute(output),
+        Command::Play(command) => command.execute(output),
+        Command::Inspect(command) => command.execute(output),
+        Command::Export(command) => command.execute(output),
+        Command::Bench(command) => command.execute(output),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            show::note(format!("error: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Options that several commands share.
+
+use std::path::Path;
+
+use clap::Args;
+
+use super::show::note;
+use crate::error::{Error, Result, bail};
+use crate::kernels::Isa;
+use crate::model::{Backend, DeviceChoice, Forecaster, Model};
+
+/// Where and how a model runs.
+#[derive(Args)]
+#[command(next_help_heading = "Where the model runs")]
+pub(super) struct Compute {
+    /// The device.
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    device: DeviceChoice,
+    /// Run the plain candle network on the CPU too, in place of the fused path.
+    #[arg(long)]
+    plain: bool,
+    /// Vector instructions for the fused path: avx512, avx2, neon or scalar [default: the fastest].
+    #[arg(long, conflicts_with = "plain")]
+    isa: Option<Isa>,
+}
+
+impl Compute {
+    pub fn backend(&self) -> Result<Backend> {
+        match self.isa {
+            Some(_) if self.device == DeviceChoice::Cuda => bail!("`--isa` is for the CPU, not for `--device cuda`"),
+            Some(isa) => Ok(Backend::Fused(isa)),
+            None if self.plain => self.device.open().map(Backend::Plain),
+            None => self.device.open().map(Backend::fastest_on),
+        }
+    }
+
+    /// Loads a model, and says where it runs.
+    pub fn load(&self, model: &Model, path: &Path) -> Result<Forecaster> {
+        let backend = self.backend()?;
+        note(format!("running on {backend}"));
+        Forecaster::new(model, &backend).map_err(|error| error.about(path))
+    }
+}
+
+/// The cells for `mvpe`.
+#[derive(Args)]
+pub(super) struct Probes {
+    /// A probe for `mvpe`, counting from 0; may be repeated.
+    #[arg(long = "probe", value_name = "ROW,COLUMN", value_parser = parse_cell)]
+    pub cells: Vec<(usize, usize)>,
+}
+
+fn parse_cell(text: &str) -> Result<(usize, usize), &'static str> {
+    let cell =
+        text.split_once(',').and_then(|(row, column)| Some((row.trim().parse().ok()?, column.trim().parse().ok()?)));
+    cell.ok_or("expected ROW,COLUMN, such as 32,80")
+}
+
+pub(super) fn parse_constant(text: &str) -> Result<(String, f32), &'static str> {
+    let constant =
+        text.split_once('=').and_then(|(name, value)| Some((name.trim().to_owned(), value.trim().parse().ok()?)));
+    constant.ok_or("expected NAME=VALUE, such as re=1781")
+}
+
+pub(super) fn parse_count(text: &str) -> Result<usize, &'static str> {
+    text.trim().parse().ok().filter(|&count| count > 0).ok_or("expected a whole number from 1 up")
+}
+
+pub(super) fn parse_positive(text: &str) -> Result<f64, &'static str> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|value: &f64| value.is_normal() && *value > 0.0)
+        .ok_or("expected a positive number, such as 0.5")
+}
+
+/// One name of a list that is typed with commas.
+pub(super) fn parse_name(text: &str) -> Result<String, std::convert::Infallible> {
+    Ok(text.trim().to_owned())
+}
+
+/// Refuses an output that would replace one of the command's own inputs.
+pub(super) fn protect_inputs<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    match output.canonicalize() {
+        Ok(target) if inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target)) => {
+            Err(Error::file(output, "is an input of this command; write to another file"))
+        }
+        _ => Ok(()),
+    }
+}

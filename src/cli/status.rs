@@ -1,0 +1,139 @@
+//! A run's events, for the person at the terminal.
+
+use std::io::{IsTerminal, Write};
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::show::{self, listed, number};
+use crate::event::{Alert, AlertState, Event, Ready, SourceState, Status, Summary, Traffic};
+
+/// Where the status cannot be redrawn, as in a log file, it is printed this often.
+const LOG_SECONDS: f64 = 10.0;
+/// A score older than this is not shown as if it were current.
+const STALE_SECONDS: f64 = 5.0;
+
+/// Lines that stay, above a status that is redrawn in place.
+pub(super) struct Screen {
+    live: Option<ProgressBar>,
+    logged_at: f64,
+    recording: bool,
+}
+
+impl Screen {
+    pub fn new() -> Self {
+        let style = ProgressStyle::with_template("{msg}").expect("the template is fixed");
+        let live = Some(ProgressBar::no_length().with_style(style))
+            .filter(|bar| !bar.is_hidden() && std::io::stderr().is_terminal());
+        Self { live, logged_at: 0.0, recording: false }
+    }
+
+    pub fn show(&mut self, event: &Event) {
+        let text = match event {
+            Event::Ready(ready) => {
+                self.recording = ready.recording.is_some();
+                describe_ready(ready)
+            }
+            Event::Score(_) => return,
+            Event::Alert(Alert { kind, state, message, .. }) => {
+                let word = if *state == AlertState::Raised { "ALERT" } else { "cleared" };
+                format!(
+                    "{} {word} ({}) {message}",
+                    chrono::Local::now().format("%H:%M:%S"),
+                    format!("{kind:?}").to_lowercase()
+                )
+            }
+            Event::Notice { message } => format!("note: {message}"),
+            Event::Status(status) => match &self.live {
+                Some(live) => return live.set_message(format!("\n{}", describe_status(status, self.recording))),
+                None if status.seconds - self.logged_at < LOG_SECONDS => return,
+                None => {
+                    self.logged_at = status.seconds;
+                    format!("\n{}", describe_status(status, self.recording))
+                }
+            },
+            Event::Summary(summary) => {
+                self.live.take().inspect(|live| live.finish_and_clear());
+                describe_summary(summary, self.recording)
+            }
+        };
+        // A closed terminal must not end the recording.
+        let print = || _ = writeln!(std::io::stdout(), "{text}");
+        match &self.live {
+            Some(live) => live.suspend(print),
+            None => print(),
+        }
+    }
+}
+
+fn describe_ready(ready: &Ready) -> String {
+    let mut rows = vec![["running on".to_owned(), ready.device.clone()]];
+    rows.extend((!ready.listen.is_empty()).then(|| ["listening on".into(), ready.listen.join(", ")]));
+    rows.extend(ready.publishes.as_ref().map(|prefix| ["publishing on".into(), format!("{prefix}/**")]));
+    rows.push([
+        "recording".into(),
+        ready.recording.as_ref().map_or("is off".into(), |folder| folder.display().to_string()),
+    ]);
+    show::table(rows)
+}
+
+fn describe_status(status: &Status, recording: bool) -> String {
+    let seconds = status.seconds as u64;
+    let mut rows = vec![[
+        "time".to_owned(),
+        format!("{}:{:02}:{:02}   (Ctrl-C ends the run)", seconds / 3600, seconds / 60 % 60, seconds % 60),
+    ]];
+    for source in &status.traffic.sources {
+        let state = match source.state {
+            SourceState::Receiving => format!("{:.0} frames/s", source.rate_hz),
+            SourceState::NoPeer => "NOT CONNECTED".into(),
+            SourceState::NoData => "NO DATA".into(),
+            SourceState::BadPayload => "BAD MESSAGES".into(),
+        };
+        let faults =
+            listed(&[(source.frames_lost, "lost"), (source.bad_messages, "bad")]).map(|list| format!(", {list}"));
+        rows.push([
+            source.name.clone(),
+            format!("{state}; {} received{}", source.frames_received, faults.unwrap_or_default()),
+        ]);
+    }
+    rows.extend(recording.then(|| ["recorded".into(), format!("{} frames", status.traffic.frames_recorded)]));
+    rows.extend(dropped(&status.traffic).map(|list| ["DROPPED".into(), list]));
+    let Status { windows, windows_skipped, forecast_ms, .. } = status;
+    rows.push([
+        "windows".into(),
+        format!("{windows} scored, {windows_skipped} skipped; {forecast_ms:.1} ms a forecast"),
+    ]);
+
+    let (recent, run) = (&status.recent.errors, &status.errors);
+    match status.seconds_since_score {
+        None => rows.push(["RMSE".into(), "NOT SCORED yet".into()]),
+        Some(age) if age > STALE_SECONDS => {
+            rows.push(["RMSE".into(), format!("NOT SCORED for {age:.0} s; until then {}", number(recent.rmse))]);
+        }
+        Some(_) => {
+            let rmse = [recent.rmse, run.rmse, recent.persistence_rmse, run.persistence_rmse].map(number);
+            let bands = [recent.frmse_low, recent.frmse_mid, recent.frmse_high].map(number);
+            rows.push(["RMSE".into(), format!("{} now, {} over the run", rmse[0], rmse[1])]);
+            rows.push(["last frame".into(), format!("{} now, {} over the run", rmse[2], rmse[3])]);
+            rows.push(["fRMSE".into(), format!("{} low, {} mid, {} high", bands[0], bands[1], bands[2])]);
+        }
+    }
+    show::table(rows)
+}
+
+fn dropped(Traffic { dropped, .. }: &Traffic) -> Option<String> {
+    listed(&[
+        (dropped.recorder, "before the disk"),
+        (dropped.monitor, "before scoring"),
+        (dropped.publisher, "before zenoh"),
+        (dropped.output, "before this output"),
+    ])
+}
+
+fn describe_summary(Summary { seconds, traffic, findings }: &Summary, recording: bool) -> String {
+    let mut text = format!("\nin {seconds:.1} s: {} frames received", traffic.frames_received);
+    text.extend(recording.then(|| format!(", {} recorded", traffic.frames_recorded)));
+    text.extend(listed(&[(traffic.bad_messages, "bad messages")]).map(|list| format!(", {list}")));
+    text.extend(dropped(traffic).map(|list| format!("\ndropped: {list}")));
+    format!("{text}\n{}", show::findings(findings))
+}

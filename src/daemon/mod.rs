@@ -1,0 +1,152 @@
+//! A run: sources, recorder, monitor, model and outputs, joined by bounded queues.
+//!
+//! ```text
+//! source -> intake -> recorder
+//!                  -> loop (monitor) <-> model
+//!                          -> recorder, zenoh, terminal
+//! ```
+//!
+//! With live sources nothing waits for anything after it: a full queue drops and counts. With a file,
+//! everything waits, and nothing is skipped.
+
+mod intake;
+mod outputs;
+mod plan;
+mod rig;
+mod run;
+mod watch;
+mod worker;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use zenoh::Session;
+
+use crate::error::{Error, Result};
+use crate::event::{Encoded, Event, Ready};
+use crate::formats::recording::{self, Manifest};
+use crate::frame::Sequencer;
+use crate::model::{self, Backend};
+use crate::publish::{KEY_ROOT, Publisher};
+use crate::queue::{self, WhenFull};
+use crate::record::{Preamble, Recorder};
+use crate::source::{FileSource, SerialSource, Sink, Source, ZenohSource};
+use intake::Intake;
+use outputs::Outputs;
+pub use plan::{Plan, SourcePlan, Transport};
+use run::{Run, Watched};
+use watch::Watch;
+use worker::Worker;
+
+/// Frames that may wait for the monitor: two seconds at the rates that it is built for.
+const INPUT_QUEUE_BYTES: usize = 64 << 20;
+
+/// Runs until `stop` completes or a file source ends. Every event is sent to `viewer`, the summary last.
+///
+/// It blocks while it starts and while it closes, so give it the thread: call it from `block_on` of a
+/// multi-threaded tokio runtime.
+pub async fn run(
+    mut plan: Plan,
+    backend: Backend,
+    viewer: queue::Sender<Arc<Encoded>>,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
+    let task = plan.model.spec().task.clone();
+    let (leads, replay) = (task.horizon * plan.settings.rounds, plan.is_replay());
+    let when_full = if replay { WhenFull::Wait } else { WhenFull::Drop };
+    let worker = Worker::start(&plan.model, &backend, leads).map_err(|error| error.about(&plan.model_path))?;
+    let model_sha256 = plan.model.sha256()?.unwrap_or_default();
+    let session = open_session(&mut plan)?;
+    let zenoh = session
+        .map(|session| Publisher::start(&session, &plan.prefix, leads).map(|publisher| (session, publisher)))
+        .transpose()?;
+    let recorder =
+        plan.recordings.as_ref().map(|parent| Recorder::start(parent, preamble(&plan, &model_sha256))).transpose()?;
+    let outputs = Outputs { recorder, zenoh, viewer, when_full };
+
+    let (inputs, arrivals) = queue::bounded(INPUT_QUEUE_BYTES);
+    let (mut watched, mut sources) = (Vec::new(), Vec::new());
+    for (index, source) in plan.sources.iter().enumerate() {
+        let intake = Intake {
+            source: index,
+            channels: source.stream.channels.len(),
+            grid: (index == plan.monitored).then_some(task.grid),
+            tally: Arc::default(),
+            recorder: outputs.recorder.as_ref().map(|recorder| recorder.inlet.clone()),
+            inputs: inputs.clone(),
+            when_full,
+        };
+        watched.push(Watched {
+            watch: Watch::new(&source.stream.name, source.silence, Instant::now()),
+            tally: intake.tally.clone(),
+            sequencer: (index != plan.monitored).then(|| Sequencer::new(source.stream.counter_bits)),
+        });
+        sources.push(start_source(
+            &plan,
+            &source.transport,
+            outputs.zenoh.as_ref().map(|(session, _)| session),
+            intake.into_sink(),
+        )?);
+    }
+
+    outputs.emit(Event::Ready(Ready {
+        recording: outputs.recorder.as_ref().map(|recorder| recorder.folder.clone()),
+        web: None,
+        device: backend.to_string(),
+        model_sha256,
+        listen: plan.endpoints.map(|endpoints| endpoints.listen).unwrap_or_default(),
+        publishes: outputs.zenoh.is_some().then_some(plan.prefix),
+    }));
+    plan.warnings.into_iter().for_each(|message| outputs.emit(Event::Notice { message }));
+    Run::new(plan.monitor, worker, watched, outputs, inputs).until(stop, arrivals, sources).await
+}
+
+fn open_session(plan: &mut Plan) -> Result<Option<Session>> {
+    let Some(endpoints) = &plan.endpoints else { return Ok(None) };
+    match endpoints.open() {
+        Ok(session) => Ok(Some(session)),
+        Err(error) if plan.zenoh_optional => {
+            plan.warnings.push(format!(
+                "nothing is published, since {} is taken; set `[zenoh] listen` ({error})",
+                plan::DEFAULT_LISTEN
+            ));
+            plan.endpoints = None;
+            Ok(None)
+        }
+        Err(error) => Err(Error::Unavailable(format!(
+            "{error}; if another program has the port, set `[zenoh] listen` to another"
+        ))),
+    }
+}
+
+fn preamble(plan: &Plan, model_sha256: &str) -> Preamble {
+    let manifest = Manifest {
+        format_version: recording::FORMAT_VERSION,
+        wakecast_version: crate::VERSION.into(),
+        model: plan.model_path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+        model_sha256: model_sha256.into(),
+        model_format_version: model::FORMAT_VERSION,
+        grid: plan.model.spec().task.grid,
+        stride: plan.settings.stride,
+        rounds: plan.settings.rounds,
+        constants: plan.constants.clone(),
+        sources: plan.sources.iter().map(|source| source.stream.clone()).collect(),
+        monitored: plan.monitored,
+    };
+    Preamble { manifest, rig_file: plan.rig_file.clone() }
+}
+
+fn start_source(plan: &Plan, transport: &Transport, session: Option<&Session>, sink: Sink) -> Result<Box<dyn Source>> {
+    Ok(match transport {
+        Transport::Zenoh(key) => {
+            let keys = plan.sources.iter().filter_map(|source| match &source.transport {
+                Transport::Zenoh(key) => Some(key.clone()),
+                _ => None,
+            });
+            let session = session.expect("a zenoh source makes the session a must");
+            Box::new(ZenohSource::start(session, key, keys.chain([KEY_ROOT.to_owned()]).collect(), sink)?)
+        }
+        Transport::Serial(port, baud) => Box::new(SerialSource::start(port.clone(), *baud, sink)?),
+        Transport::File(data) => Box::new(FileSource::start(data.clone(), sink)?),
+    })
+}

@@ -1,0 +1,56 @@
+//! The places that every event goes to.
+
+use std::sync::Arc;
+
+use zenoh::{Session, Wait};
+
+use crate::error::Result;
+use crate::event::{Encoded, Event, Summary};
+use crate::publish::Publisher;
+use crate::queue::{self, WhenFull};
+use crate::record::{Entry, Recorder};
+
+pub(super) struct Outputs {
+    pub recorder: Option<Recorder>,
+    pub zenoh: Option<(Session, Publisher)>,
+    pub viewer: queue::Sender<Arc<Encoded>>,
+    pub when_full: WhenFull,
+}
+
+impl Outputs {
+    pub fn publisher(&self) -> Option<&Publisher> {
+        self.zenoh.as_ref().map(|(_, publisher)| publisher)
+    }
+
+    pub fn emit(&self, event: Event) {
+        let encoded = Arc::new(event.encode());
+        if let Some(recorder) = &self.recorder {
+            recorder.inlet.record(Entry::Event(encoded.clone()), self.when_full);
+        }
+        if let Some(publisher) = self.publisher() {
+            publisher.event(encoded.clone());
+        }
+        let bytes = encoded.json.len();
+        self.viewer.send(encoded, bytes, self.when_full);
+    }
+
+    /// Closes everything, with the summary as the last event of each.
+    pub fn finish(self, mut summary: Summary) -> Result<()> {
+        let last = |frames_recorded| {
+            summary.traffic.frames_recorded = frames_recorded;
+            Arc::new(Event::Summary(Box::new(summary)).encode())
+        };
+        let (encoded, closed) = match self.recorder {
+            Some(recorder) => recorder.finish(last),
+            None => ({ last }(0), Ok(())),
+        };
+        if let Some((session, publisher)) = self.zenoh {
+            publisher.event(encoded.clone());
+            publisher.finish();
+            // This fails if a subscriber has stopped reading, which is its loss alone.
+            let _ = session.close().wait();
+        }
+        self.viewer.send(encoded, 0, WhenFull::Wait);
+        closed
+    }
+}

@@ -1,0 +1,92 @@
+//! The model's own threads.
+
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use crate::error::{Error, Result};
+use crate::model::{Backend, Forecaster, Model};
+use crate::monitor::{Forecast, Request, Responder};
+use crate::threads;
+
+/// How much work may wait for the model. A burst within this is forecast whole; a source that
+/// stays ahead of the model gets its newest window forecast.
+const BACKLOG: Duration = Duration::from_millis(250);
+const MAX_BACKLOG_WINDOWS: usize = 256;
+
+/// Runs one forecast at a time.
+pub(super) struct Worker {
+    requests: mpsc::SyncSender<Request>,
+    answers: tokio::sync::mpsc::Receiver<(Forecast, Duration)>,
+    busy: bool,
+    /// What a forecast takes, smoothed over the last few.
+    pub forecast_time: Duration,
+}
+
+impl Worker {
+    /// Loads the model and runs it, so that any fault shows, and all memory is touched, before frames arrive.
+    pub fn start(model: &Model, backend: &Backend, leads: usize) -> Result<Self> {
+        let pool =
+            rayon::ThreadPoolBuilder::new().thread_name(|index| format!("model-{index}")).start_handler(|_| give_way());
+        let pool =
+            pool.build().map_err(|cause| Error::Unavailable(format!("cannot start the model's threads: {cause}")))?;
+        let (forecaster, forecast_time) = pool.install(|| -> Result<_> {
+            let (mut forecaster, task) = (Forecaster::new(model, backend)?, &model.spec().task);
+            let (window, mut clip) =
+                (task.grid.clip(task.window, task.inputs.len()), task.grid.clip(leads, task.outputs.len()));
+            forecaster.forecast(window.view(), &mut clip)?;
+            let start = Instant::now();
+            forecaster.forecast(window.view(), &mut clip)?;
+            Ok((forecaster, start.elapsed()))
+        })?;
+        let (requests, asked) = mpsc::sync_channel(1);
+        let (answered, answers) = tokio::sync::mpsc::channel(1);
+        threads::spawn("model", move || {
+            pool.install(move || {
+                let mut responder = Responder::new(forecaster);
+                for request in asked {
+                    let start = Instant::now();
+                    let forecast = responder.answer(request);
+                    if answered.blocking_send((forecast, start.elapsed())).is_err() {
+                        return;
+                    }
+                }
+            });
+        })?;
+        Ok(Self { requests, answers, busy: false, forecast_time })
+    }
+
+    /// How many windows may wait.
+    pub fn backlog(&self) -> usize {
+        (BACKLOG.div_duration_f64(self.forecast_time) as usize).min(MAX_BACKLOG_WINDOWS)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.busy
+    }
+
+    /// Starts on the request that `next` gives, unless one is running.
+    pub fn feed(&mut self, next: impl FnOnce() -> Option<Request>) {
+        if !self.busy
+            && let Some(request) = next()
+        {
+            // If the thread has died, `answer` says so.
+            let _ = self.requests.send(request);
+            self.busy = true;
+        }
+    }
+
+    /// Waits for the running forecast.
+    pub async fn answer(&mut self) -> Result<Forecast> {
+        let answer = self.answers.recv().await;
+        self.busy = false;
+        let (forecast, time) = answer.ok_or_else(|| Error::Unavailable("the model's thread has died".into()))?;
+        self.forecast_time = (self.forecast_time * 7 + time) / 8;
+        Ok(forecast)
+    }
+}
+
+/// Lets receiving and recording go first when the cores are full. Only Linux does this for one thread.
+fn give_way() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(5);
+}

@@ -1,0 +1,233 @@
+//! The layout of a recording, and its reader.
+//!
+//! A recording is a folder of MCAP files, each readable alone. A file may end at any byte, as after
+//! a kill; every chunk whose CRC is right is read, and no other.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use mcap::records::{ChunkHeader, Record};
+use mcap::sans_io::linear_reader::{LinearReadEvent, LinearReader, LinearReaderOptions};
+use serde::{Deserialize, Serialize};
+
+use super::{Reader, Stream, Trajectory, has_extension, list, time_step};
+use crate::error::{Error, InFile, Result};
+use crate::frame::Grid;
+use crate::wire::{MAX_MESSAGE_BYTES, Message};
+
+/// The version of this layout.
+pub const FORMAT_VERSION: u32 = 1;
+/// The attachment that holds the [`Manifest`].
+pub const MANIFEST: &str = "run.json";
+
+/// What a run was, as far as is known at its start.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// See [`FORMAT_VERSION`].
+    pub format_version: u32,
+    /// The version of wakecast that made the recording.
+    pub wakecast_version: String,
+    /// The model file's name.
+    pub model: String,
+    /// The model file's SHA-256.
+    pub model_sha256: String,
+    /// The version of the model file's format.
+    pub model_format_version: u32,
+    /// The model's grid, and so the monitored source's.
+    pub grid: Grid,
+    /// Frames between forecasts.
+    pub stride: usize,
+    /// Autoregressive rounds in each forecast.
+    pub rounds: usize,
+    /// Model inputs that were constant.
+    pub constants: BTreeMap<String, f32>,
+    /// Every source.
+    pub sources: Vec<Stream>,
+    /// The index of the source that fed the model.
+    pub monitored: usize,
+}
+
+impl Manifest {
+    /// The MCAP channel of a source's frames. It follows from the manifest, so that the chunk which
+    /// declares the channel can be lost without the rest.
+    pub fn channel_id(source: usize, rejected: bool) -> u16 {
+        1 + 2 * source as u16 + u16::from(rejected)
+    }
+
+    fn frames_on(&self, channel_id: u16) -> Option<(usize, bool)> {
+        let place = usize::from(channel_id.checked_sub(1)?);
+        (place / 2 < self.sources.len()).then_some((place / 2, place % 2 == 1))
+    }
+}
+
+/// A frame in a recording.
+pub struct Recorded {
+    /// The index of its source in the manifest.
+    pub source: usize,
+    /// Whether it was refused for not fitting the rig.
+    pub rejected: bool,
+    /// Nanoseconds since 1970 on the daemon's clock.
+    pub received: u64,
+    /// The message as it was sent.
+    pub message: Message,
+}
+
+/// A recording, not yet read.
+#[derive(Debug, Clone)]
+pub struct Recording {
+    /// The folder, or the one file that was asked for.
+    pub path: PathBuf,
+    /// What the run was.
+    pub manifest: Manifest,
+    files: Vec<PathBuf>,
+}
+
+impl Recording {
+    /// Whether `folder` holds a recording.
+    pub fn is_in(folder: &Path) -> bool {
+        segments(folder).is_ok_and(|files| !files.is_empty())
+    }
+
+    /// Opens a recording's folder, or one of its files.
+    pub fn open(path: &Path) -> Result<Self> {
+        let files = if path.is_dir() { segments(path)? } else { vec![path.to_owned()] };
+        if files.is_empty() {
+            let inside = list(path, Self::is_in)?.pop();
+            let hint =
+                inside.map(|run| format!("; name one run's folder, such as {}", run.display())).unwrap_or_default();
+            return Err(Error::file(path, format!("holds no .mcap file{hint}")));
+        }
+        for file in &files {
+            if let Some(manifest) = read_manifest(file)? {
+                return Ok(Self { path: path.to_owned(), manifest, files });
+            }
+        }
+        Err(Error::file(path, format!("not a wakecast recording, or damaged at its start: no readable `{MANIFEST}`")))
+    }
+
+    /// Hands every frame to `sink` in the order of arrival. Returns what had to be passed over.
+    pub fn read(&self, mut sink: impl FnMut(Recorded) -> Result<()>) -> Result<Vec<String>> {
+        let mut notes = Vec::new();
+        for path in &self.files {
+            let mut damaged = 0;
+            let whole = scan(path, |record| {
+                let (header, data) = match record {
+                    Some(Record::Chunk { header, data }) if crc32fast::hash(&data) == header.uncompressed_crc => {
+                        (header, data)
+                    }
+                    Some(Record::Chunk { .. } | Record::Unknown { .. }) | None => {
+                        damaged += 1;
+                        return Ok(true);
+                    }
+                    Some(_) => return Ok(true),
+                };
+                // Only the records are under the CRC, so the header's other fields are not trusted.
+                let header = ChunkHeader { uncompressed_size: data.len() as u64, compression: String::new(), ..header };
+                for record in mcap::read::ChunkReader::new(header, &data).in_file(path)? {
+                    if let Record::Message { header, data } = record.in_file(path)?
+                        && let Some((source, rejected)) = self.manifest.frames_on(header.channel_id)
+                    {
+                        let message = Message::parse(data.into_owned()).in_file(path)?;
+                        sink(Recorded { source, rejected, received: header.log_time, message })?;
+                    }
+                }
+                Ok(true)
+            })?;
+            if damaged > 0 {
+                notes.push(format!("{}: passed over {damaged} damaged chunks", path.display()));
+            }
+            if !whole {
+                notes.push(format!(
+                    "{}: was not closed, or is cut short; read up to its last whole chunk",
+                    path.display()
+                ));
+            }
+        }
+        Ok(notes)
+    }
+
+    pub(super) fn read_monitored(&self, sink: &mut dyn FnMut(Message) -> Result<()>) -> Result<Vec<String>> {
+        let Manifest { monitored, grid, sources, .. } = &self.manifest;
+        self.read(|frame| {
+            if frame.source != *monitored || frame.rejected {
+                return Ok(());
+            }
+            let layout = frame.message.layout();
+            if (layout.grid, layout.channels) != (*grid, sources[*monitored].channels.len()) {
+                return Err(Error::file(
+                    &self.path,
+                    format!("frame {} is {layout}, unlike its `{MANIFEST}`", frame.message.number()),
+                ));
+            }
+            sink(frame.message)
+        })
+    }
+
+    /// The monitored source's frames.
+    pub(super) fn trajectory(self) -> Trajectory {
+        const FRAMES_FOR_TIME_STEP: usize = 32;
+        let mut times = Vec::new();
+        // Whatever else stops this is met again, and reported, when the frames are read.
+        let _ = self.read_monitored(&mut |message| {
+            times.push(message.time());
+            if times.len() < FRAMES_FOR_TIME_STEP { Ok(()) } else { Err(Error::Interrupted) }
+        });
+        let (path, Manifest { sources, monitored, grid, constants, .. }) = (self.path.clone(), self.manifest.clone());
+        let unnamed = Trajectory::unnamed(&path, 0, grid, Reader::Recording(self));
+        Trajectory { stream: sources[monitored].clone(), named: true, dt: time_step(&times), constants, ..unnamed }
+    }
+}
+
+fn segments(folder: &Path) -> Result<Vec<PathBuf>> {
+    list(folder, |path| has_extension(path, &["mcap"]))
+}
+
+fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
+    #[derive(Deserialize)]
+    struct Version {
+        format_version: u32,
+    }
+    let mut json = None;
+    scan(path, |record| match record {
+        Some(Record::Attachment { header, data, .. }) if header.name == MANIFEST => {
+            json = Some(data.into_owned());
+            Ok(false)
+        }
+        other => Ok(!matches!(other, Some(Record::Chunk { .. }))),
+    })?;
+    let Some(json) = json else { return Ok(None) };
+    let Version { format_version } = serde_json::from_slice(&json).in_file(path)?;
+    if format_version > FORMAT_VERSION {
+        let cause = format!(
+            "the recording is of format {format_version}, and this wakecast reads up to {FORMAT_VERSION}: upgrade wakecast"
+        );
+        return Err(Error::file(path, cause));
+    }
+    let manifest: Manifest = serde_json::from_slice(&json).in_file(path)?;
+    Ok((manifest.monitored < manifest.sources.len()).then_some(manifest))
+}
+
+/// Shows `visit` each outer record, or `None` for one that does not parse, while it returns true.
+/// Returns whether the file's proper end was reached.
+fn scan(path: &Path, mut visit: impl FnMut(Option<Record>) -> Result<bool>) -> Result<bool> {
+    let mut file = BufReader::new(File::open(path).in_file(path)?);
+    let options = LinearReaderOptions::default().with_emit_chunks(true).with_record_length_limit(2 * MAX_MESSAGE_BYTES);
+    let mut reader = LinearReader::new_with_options(options);
+    while let Some(event) = reader.next_event() {
+        match event {
+            Ok(LinearReadEvent::ReadRequest(wanted)) => {
+                let count = file.read(reader.insert(wanted)).in_file(path)?;
+                reader.notify_read(count);
+            }
+            Ok(LinearReadEvent::Record { opcode, data }) => {
+                if !visit(mcap::parse_record(opcode, data).ok())? {
+                    return Ok(false);
+                }
+            }
+            Err(_) => return Ok(false),
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,92 @@
+//! Fields, grids and frame numbers.
+//!
+//! In memory a channel is one contiguous plane. Only messages and NPY files interleave channels.
+
+mod sequence;
+
+use std::fmt;
+use std::str::FromStr;
+
+use ndarray::{Array3, Array4, Axis};
+use serde::{Deserialize, Serialize};
+
+pub use sequence::{Break, Delivered, SequenceCounts, Sequencer};
+
+/// One frame's values in physical units, as (channel, row, column). NaN means missing.
+pub type Field = Array3<f32>;
+
+/// Consecutive fields, as (time, channel, row, column).
+pub type Clip = Array4<f32>;
+
+/// One channel of a contiguous field.
+pub fn plane(field: &Field, channel: usize) -> &[f32] {
+    field.index_axis(Axis(0), channel).to_slice().expect("fields are contiguous")
+}
+
+/// One channel of one frame of a contiguous clip.
+pub fn clip_plane(clip: &Clip, time: usize, channel: usize) -> &[f32] {
+    clip.index_axis(Axis(0), time).index_axis_move(Axis(0), channel).to_slice().expect("clips are contiguous")
+}
+
+/// From this magnitude up a value is a marker for a missing one, or a fault. Sums of smaller ones
+/// cannot overflow.
+pub const LARGEST_VALUE: f32 = 1e30;
+
+/// The size of a field.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grid {
+    /// Cells along the slower axis.
+    pub rows: usize,
+    /// Cells along the faster axis.
+    pub columns: usize,
+}
+
+impl Grid {
+    /// Rows times columns.
+    pub fn cells(self) -> usize {
+        self.rows * self.columns
+    }
+
+    /// A clip of zeros on this grid.
+    pub fn clip(self, frames: usize, channels: usize) -> Clip {
+        Clip::zeros((frames, channels, self.rows, self.columns))
+    }
+}
+
+impl fmt::Display for Grid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} x {}", self.rows, self.columns)
+    }
+}
+
+impl FromStr for Grid {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let side = |text: &str| text.trim().parse().ok().filter(|&cells| cells > 0);
+        text.split_once(['x', 'X', '×'])
+            .and_then(|(rows, columns)| Some(Self { rows: side(rows)?, columns: side(columns)? }))
+            .ok_or("expected ROWSxCOLUMNS, such as 64x128")
+    }
+}
+
+/// Why `names` cannot name channels, if they cannot. They become HDF5 paths and JSON keys.
+pub fn channel_names_fault(names: &[String]) -> Option<String> {
+    names.iter().enumerate().find_map(|(index, name)| {
+        if name.is_empty() || name == "." || name.contains(|c: char| c == '/' || c == ',' || c.is_control()) {
+            Some(format!("{name:?} cannot name a channel: give each channel a name of its own, without `/` or `,`"))
+        } else if names[..index].contains(name) {
+            Some(format!("channel `{name}` is named twice"))
+        } else {
+            None
+        }
+    })
+}
+
+/// Names for channels that nobody named: `u`, `v` and `p` as far as three, otherwise by index.
+pub fn default_channel_names(count: usize) -> Vec<String> {
+    match count {
+        2 | 3 => ["u", "v", "p"][..count].iter().map(ToString::to_string).collect(),
+        _ => (0..count).map(|index| format!("c{index}")).collect(),
+    }
+}

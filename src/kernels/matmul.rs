@@ -1,0 +1,217 @@
+//! The matrix product behind every transform, mixing step and linear layer.
+//!
+//! The operands are small and already in cache, so nothing is packed: a tile of the result stays
+//! in registers while entries of `a` are broadcast against rows of `b`.
+
+use ndarray::{ArrayView2, ArrayViewMut2};
+use pulp::{MemMask, Simd, WithSimd};
+
+use super::{Isa, first_lanes};
+
+/// What a product is added to.
+#[derive(Clone, Copy)]
+pub enum Start<'a> {
+    /// Nothing.
+    Zero,
+    /// What the output holds.
+    Output,
+    /// This row, in every row.
+    Bias(&'a [f32]),
+    /// Both.
+    OutputAndBias(&'a [f32]),
+}
+
+/// `out = start + a · b`. `a` may have any strides; the rows of `b` and `out` are contiguous.
+///
+/// # Panics
+/// If the shapes do not agree, or those rows are not contiguous.
+#[inline]
+pub fn matmul(isa: Isa, mut out: ArrayViewMut2<f32>, start: Start, a: ArrayView2<f32>, b: ArrayView2<f32>) {
+    let ((rows, depth), columns) = (a.dim(), b.ncols());
+    assert!(b.nrows() == depth && out.dim() == (rows, columns), "{:?} = {:?} x {:?}", out.dim(), a.dim(), b.dim());
+    if out.is_empty() {
+        return;
+    }
+    assert!(columns == 1 || (out.strides()[1] == 1 && (depth == 0 || b.strides()[1] == 1)), "rows must be contiguous");
+    let (out_row, out) = (out.strides()[0], out.as_mut_ptr());
+    let (keep, bias) = match start {
+        Start::Zero => (false, None),
+        Start::Output => (true, None),
+        Start::Bias(bias) => (false, Some(bias[..columns].as_ptr())),
+        Start::OutputAndBias(bias) => (true, Some(bias[..columns].as_ptr())),
+    };
+    let (a_row, a_column, b_row) = (a.strides()[0], a.strides()[1], b.strides()[0]);
+    let (a, b) = (a.as_ptr(), b.as_ptr());
+    isa.arch.dispatch(&Product { rows, depth, columns, a, a_row, a_column, b, b_row, out, out_row, keep, bias });
+}
+
+/// Operands whose pointers and strides are valid for the stated sizes.
+struct Product {
+    rows: usize,
+    depth: usize,
+    columns: usize,
+    a: *const f32,
+    a_row: isize,
+    a_column: isize,
+    b: *const f32,
+    b_row: isize,
+    out: *mut f32,
+    out_row: isize,
+    keep: bool,
+    bias: Option<*const f32>,
+}
+
+impl WithSimd for &Product {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let lanes = S::F32_LANES;
+        let mask = first_lanes(simd, self.columns % lanes);
+        let mut column = 0;
+        while column < self.columns {
+            // SAFETY: each panel is no wider than the columns that are left; the mask covers the last few.
+            let vectors = unsafe {
+                // Tiles are as large as the registers allow, and hold at least the eight
+                // accumulators that keep two FMA units busy.
+                match ((self.columns - column) / lanes, S::REGISTER_COUNT >= 32) {
+                    (4.., true) => self.panel::<S, 6, 4, false>(simd, column, mask),
+                    (2.., true) => self.panel::<S, 8, 2, false>(simd, column, mask),
+                    (2.., false) => self.panel::<S, 6, 2, false>(simd, column, mask),
+                    (1, _) => self.panel::<S, 8, 1, false>(simd, column, mask),
+                    (0, _) => self.panel::<S, 8, 1, true>(simd, column, mask),
+                }
+            };
+            column += vectors * lanes;
+        }
+    }
+}
+
+impl Product {
+    /// All rows of `VECTORS` vectors of columns. Returns `VECTORS`.
+    #[inline(always)]
+    unsafe fn panel<S: Simd, const ROWS: usize, const VECTORS: usize, const MASKED: bool>(
+        &self,
+        simd: S,
+        column: usize,
+        mask: MemMask<S::m32s>,
+    ) -> usize {
+        let mut row = 0;
+        while row < self.rows {
+            // SAFETY: each tile is no taller than the rows that are left.
+            row += unsafe {
+                match self.rows - row {
+                    // Two tiles of four are faster than one of six and one of two.
+                    left if left >= ROWS && left != ROWS + 2 => {
+                        self.tile::<S, ROWS, VECTORS, MASKED>(simd, row, column, mask)
+                    }
+                    5 => self.tile::<S, 5, VECTORS, MASKED>(simd, row, column, mask),
+                    4.. => self.tile::<S, 4, VECTORS, MASKED>(simd, row, column, mask),
+                    2.. => self.tile::<S, 2, VECTORS, MASKED>(simd, row, column, mask),
+                    _ => self.tile::<S, 1, VECTORS, MASKED>(simd, row, column, mask),
+                }
+            };
+        }
+        VECTORS
+    }
+
+    /// One tile, which must lie inside the output. Returns `ROWS`.
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "constant ranges unroll, and keep the sums in registers")]
+    unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const MASKED: bool>(
+        &self,
+        simd: S,
+        row: usize,
+        column: usize,
+        mask: MemMask<S::m32s>,
+    ) -> usize {
+        let lanes = S::F32_LANES;
+        let zero = simd.splat_f32s(0.0);
+        let mut sums = [[zero; VECTORS]; ROWS];
+        // SAFETY: `matmul` checked the shapes, so a tile inside the output has its rows in `a` and its
+        // columns in `b` and `bias`. Pointers that step past the last depth are never read.
+        unsafe {
+            if let Some(bias) = self.bias {
+                for v in 0..VECTORS {
+                    sums[0][v] = load::<S, MASKED>(simd, bias.add(column + v * lanes), mask);
+                }
+                sums = [sums[0]; ROWS];
+            }
+            if self.keep {
+                for r in 0..ROWS {
+                    let from = self.out.offset((row + r) as isize * self.out_row).add(column);
+                    for v in 0..VECTORS {
+                        sums[r][v] = simd.add_f32s(sums[r][v], load::<S, MASKED>(simd, from.add(v * lanes), mask));
+                    }
+                }
+            }
+            let mut a = self.a.wrapping_offset(row as isize * self.a_row);
+            let mut b = self.b.wrapping_add(column);
+            for _ in 0..self.depth {
+                let mut across = [zero; VECTORS];
+                for v in 0..VECTORS {
+                    across[v] = load::<S, MASKED>(simd, b.add(v * lanes), mask);
+                }
+                for r in 0..ROWS {
+                    let factor = simd.splat_f32s(*a.offset(r as isize * self.a_row));
+                    for v in 0..VECTORS {
+                        sums[r][v] = simd.mul_add_e_f32s(factor, across[v], sums[r][v]);
+                    }
+                }
+                a = a.wrapping_offset(self.a_column);
+                b = b.wrapping_offset(self.b_row);
+            }
+            for r in 0..ROWS {
+                let to = self.out.offset((row + r) as isize * self.out_row).add(column);
+                for v in 0..VECTORS {
+                    if MASKED {
+                        simd.mask_store_ptr_f32s(mask, to, sums[r][v]);
+                    } else {
+                        to.add(v * lanes).cast::<S::f32s>().write_unaligned(sums[r][v]);
+                    }
+                }
+            }
+        }
+        ROWS
+    }
+}
+
+#[inline(always)]
+unsafe fn load<S: Simd, const MASKED: bool>(simd: S, from: *const f32, mask: MemMask<S::m32s>) -> S::f32s {
+    // SAFETY: the caller vouches for a whole vector, or for the masked lanes.
+    unsafe { if MASKED { simd.mask_load_ptr_f32s(mask, from) } else { from.cast::<S::f32s>().read_unaligned() } }
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::{Array2, s};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        /// Small integers, so that every order of summation gives the same floats.
+        #[test]
+        fn equals_the_definition_and_stays_inside_its_output(
+            rows in 0..23usize, depth in 0..9usize, columns in 0..150usize, start in 0..4usize, transposed: bool,
+        ) {
+            let entries = |(i, j): (usize, usize)| ((7 * i + 3 * j) % 11) as f32 - 5.0;
+            let (a, b) = (Array2::from_shape_fn((rows, depth), entries), Array2::from_shape_fn((depth, columns), entries));
+            let a_transposed = a.t().as_standard_layout().into_owned();
+            let bias: Vec<f32> = (0..columns).map(|j| j as f32).collect();
+            let expected = Array2::from_shape_fn((rows + 1, columns + 3), |(i, j)| match i < rows && j < columns {
+                true => [0.0, 9.0, bias[j], 9.0 + bias[j]][start] + (0..depth).map(|k| a[[i, k]] * b[[k, j]]).sum::<f32>(),
+                false => 9.0,
+            });
+            for isa in Isa::available() {
+                let mut out = Array2::from_elem(expected.dim(), 9.0);
+                let a = if transposed { a_transposed.t() } else { a.view() };
+                let start = [Start::Zero, Start::Output, Start::Bias(&bias), Start::OutputAndBias(&bias)][start];
+                matmul(isa, out.slice_mut(s![..rows, ..columns]), start, a, b.view());
+                prop_assert_eq!(&out, &expected, "{}", isa.name());
+            }
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The fused CPU path: vector kernels, and the engine that runs an FNO on them.
+//!
+//! Each kernel is written once against [`pulp::Simd`] and chooses its instructions when called, so
+//! the code above the kernels is ordinary safe Rust. Inside a kernel everything must be
+//! `#[inline(always)]` and free of closures: what is not inlined is compiled without the vector
+//! instructions, and is many times slower.
+
+#![allow(unsafe_code, reason = "the kernels read and write strided memory without bounds checks")]
+
+mod basis;
+mod buffer;
+mod engine;
+mod matmul;
+mod pointwise;
+mod spectral;
+
+use pulp::{Arch, MemMask, Simd};
+
+pub use buffer::Buffer;
+pub use engine::{Engine, Layer, Stage};
+pub use matmul::{Start, matmul};
+pub use pointwise::gelu;
+pub use spectral::{Axis, Geometry, Spectral};
+
+/// A set of vector instructions that this processor has.
+#[derive(Debug, Clone, Copy)]
+pub struct Isa {
+    name: &'static str,
+    arch: Arch,
+}
+
+impl Isa {
+    /// Every set that this processor has, the fastest first.
+    pub fn available() -> Vec<Self> {
+        let candidates = [
+            #[cfg(target_arch = "x86_64")]
+            ("avx512", pulp::x86::V4::try_new().map(Arch::V4)),
+            #[cfg(target_arch = "x86_64")]
+            ("avx2", pulp::x86::V3::try_new().map(Arch::V3)),
+            #[cfg(target_arch = "aarch64")]
+            ("neon", pulp::aarch64::Neon::try_new().map(Arch::Neon)),
+            ("scalar", Some(Arch::Scalar)),
+        ];
+        candidates.into_iter().filter_map(|(name, arch)| Some(Self { name, arch: arch? })).collect()
+    }
+
+    /// The fastest set.
+    pub fn best() -> Self {
+        Self::available()[0]
+    }
+
+    /// `avx512`, `avx2`, `neon` or `scalar`.
+    pub fn name(self) -> &'static str {
+        self.name
+    }
+}
+
+impl std::str::FromStr for Isa {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let available = Self::available();
+        available.iter().copied().find(|isa| isa.name == name).ok_or_else(|| {
+            format!("this processor has {}", available.iter().map(|isa| isa.name).collect::<Vec<_>>().join(", "))
+        })
+    }
+}
+
+/// Selects the first `lanes` lanes of a vector.
+#[inline(always)]
+fn first_lanes<S: Simd>(simd: S, lanes: usize) -> MemMask<S::m32s> {
+    // Rebuilt from the bare mask, or pulp would emulate masked loads with a call.
+    MemMask::new(simd.mask_between_m32s(0, lanes as u32).mask())
+}

@@ -1,0 +1,141 @@
+//! Kernels that touch each value once.
+
+use pulp::{Simd, WithSimd};
+
+use super::Isa;
+
+/// Beyond this the normal distribution function is 0 or 1 in f32.
+const TAIL: f32 = 5.4;
+
+// Φ(x) = 1/2 + x P(x²) / Q(x²): a minimax fit on |x| ≤ TAIL, within 9e-8. Highest power first.
+const P: [f32; 5] = [6.762_473_7e-6, 3.730_876_8e-4, 5.906_225e-3, 5.489_858_6e-2, 0.398_941_73];
+const Q: [f32; 6] = [5.633_735_3e-7, 1.338_758_3e-4, 3.046_559_6e-3, 4.053_246e-2, 0.304_267_94, 1.0];
+
+#[inline(always)]
+fn polynomial<S: Simd, const N: usize>(simd: S, coefficients: &[f32; N], x: S::f32s) -> S::f32s {
+    let mut sum = simd.splat_f32s(coefficients[0]);
+    for &coefficient in &coefficients[1..] {
+        sum = simd.mul_add_e_f32s(sum, x, simd.splat_f32s(coefficient));
+    }
+    sum
+}
+
+#[inline(always)]
+fn gelu_lanes<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    // In this order of operands a NaN stays a NaN.
+    let floored = simd.max_f32s(simd.splat_f32s(-TAIL), x);
+    let clamped = simd.min_f32s(simd.splat_f32s(TAIL), floored);
+    let square = simd.mul_f32s(clamped, clamped);
+    let ratio = simd.div_f32s(polynomial(simd, &P, square), polynomial(simd, &Q, square));
+    simd.mul_f32s(floored, simd.mul_add_e_f32s(clamped, ratio, simd.splat_f32s(0.5)))
+}
+
+/// Replaces each `x` by `x Φ(x)`, the erf form of GELU.
+pub fn gelu(isa: Isa, values: &mut [f32]) {
+    struct Gelu<'a>(&'a mut [f32]);
+
+    impl WithSimd for Gelu<'_> {
+        type Output = ();
+
+        #[inline(always)]
+        fn with_simd<S: Simd>(self, simd: S) {
+            let (vectors, tail) = S::as_mut_simd_f32s(self.0);
+            for x in vectors {
+                *x = gelu_lanes(simd, *x);
+            }
+            if !tail.is_empty() {
+                let result = gelu_lanes(simd, simd.partial_load_f32s(tail));
+                simd.partial_store_f32s(tail, result);
+            }
+        }
+    }
+
+    isa.arch.dispatch(Gelu(values));
+}
+
+/// Replaces each row and its mirror image by their sum and their difference. A middle row stays.
+pub(super) fn fold(isa: Isa, rows: &mut [f32], width: usize) {
+    let pairs = rows.len() / width / 2;
+    let (front, back) = rows.split_at_mut(pairs * width);
+    isa.arch.dispatch(Fold { front, back, width });
+}
+
+struct Fold<'a> {
+    front: &'a mut [f32],
+    back: &'a mut [f32],
+    width: usize,
+}
+
+impl WithSimd for Fold<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        for (near, far) in self.front.chunks_exact_mut(self.width).zip(self.back.rchunks_exact_mut(self.width)) {
+            let ((near, near_tail), (far, far_tail)) = (S::as_mut_simd_f32s(near), S::as_mut_simd_f32s(far));
+            for (near, far) in near.iter_mut().zip(far) {
+                (*near, *far) = (simd.add_f32s(*near, *far), simd.sub_f32s(*near, *far));
+            }
+            for (near, far) in near_tail.iter_mut().zip(far_tail) {
+                (*near, *far) = (*near + *far, *near - *far);
+            }
+        }
+    }
+}
+
+/// `out += scale * x`.
+#[inline]
+pub(super) fn add_scaled(isa: Isa, out: &mut [f32], scale: f32, x: &[f32]) {
+    struct AddScaled<'a>(&'a mut [f32], f32, &'a [f32]);
+
+    impl WithSimd for AddScaled<'_> {
+        type Output = ();
+
+        #[inline(always)]
+        fn with_simd<S: Simd>(self, simd: S) {
+            let ((out, out_tail), (x, x_tail)) = (S::as_mut_simd_f32s(self.0), S::as_simd_f32s(self.2));
+            for (out, &x) in out.iter_mut().zip(x) {
+                *out = simd.mul_add_e_f32s(simd.splat_f32s(self.1), x, *out);
+            }
+            for (out, x) in out_tail.iter_mut().zip(x_tail) {
+                *out += self.1 * x;
+            }
+        }
+    }
+
+    assert_eq!(out.len(), x.len());
+    isa.arch.dispatch(AddScaled(out, scale, x));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gelu_is_within_rounding_of_the_erf_form() {
+        let x: Vec<f32> = (-8000..=8000).map(|step| step as f32 / 1000.0).chain([-1e30, -1e4, 1e4, 1e30]).collect();
+        for isa in Isa::available() {
+            let mut out = x.clone();
+            gelu(isa, &mut out);
+            for (&x, &found) in x.iter().zip(&out) {
+                let exact = f64::from(x) * (1.0 + candle_core::cpu::erf::erf_f64(f64::from(x) / 2f64.sqrt())) / 2.0;
+                // Φ is good to a few steps of f32, and x multiplies its error.
+                let allowed = 3e-7 * f64::from(x.max(-TAIL).abs());
+                assert!(
+                    (f64::from(found) - exact).abs() <= allowed,
+                    "{}: gelu({x}) = {found}, not {exact}",
+                    isa.name()
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn gelu_passes_nan_on() {
+        for isa in Isa::available() {
+            let mut out = [f32::NAN; 19];
+            gelu(isa, &mut out);
+            assert!(out.iter().all(|value| value.is_nan()), "{}", isa.name());
+        }
+    }
+}

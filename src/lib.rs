@@ -1,0 +1,51 @@
+//! wakecast forecasts a running flow experiment with a Fourier neural operator, scores each forecast
+//! as its frames arrive, and records the run.
+//!
+//! A module imports only from rows above its own.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | [`frame`], [`queue`] | Fields, grids and frame numbers; bounded queues |
+//! | [`wire`], [`metrics`], [`kernels`] | Pure functions. `unsafe` only in [`kernels`] |
+//! | [`model`], [`formats`] | Networks and their files; data files |
+//! | [`monitor`] | Frames and forecasts in, requests and scores out. No I/O, no clock, no threads |
+//! | [`event`], [`network`] | What a run reports; zenoh sessions |
+//! | [`source`], [`record`], [`publish`] | I/O, each behind a bounded, counted queue |
+//! | [`evaluate`] | Offline work |
+//! | [`daemon`] | Rig file, threads, shutdown |
+//! | [`cli`] | Arguments, terminal output, exit codes |
+
+#[cfg(target_endian = "big")]
+compile_error!("wakecast reads and writes samples in place, which needs a little-endian processor");
+
+pub mod cli;
+pub mod daemon;
+mod error;
+pub mod evaluate;
+pub mod event;
+mod files;
+pub mod formats;
+pub mod frame;
+pub mod kernels;
+pub mod metrics;
+pub mod model;
+pub mod monitor;
+pub mod network;
+pub mod publish;
+pub mod queue;
+pub mod record;
+pub mod source;
+mod threads;
+pub mod wire;
+
+pub use error::{Error, Result};
+
+/// This program's version.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

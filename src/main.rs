@@ -1,0 +1,5 @@
+//! The `wakecast` command.
+
+fn main() -> std::process::ExitCode {
+    wakecast::cli::main()
+}

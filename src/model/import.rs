@@ -1,0 +1,54 @@
+//! From a PyTorch checkpoint and its normaliser to a model.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::checkpoint::Checkpoint;
+use super::file::sha256;
+use super::{Architecture, Fill, Model, Normaliser, RealPdeFno, Scale, Spec, Task};
+use crate::error::{InFile, Result, bail};
+
+/// Reads `checkpoint`, which says nothing of its `task`. `stats` is RealPDEBench's `mean_std.pt`,
+/// or `None` for a network trained in physical units.
+pub fn import(checkpoint: &Path, stats: Option<&Path>, task: Task) -> Result<Model> {
+    task.validate()?;
+    let normaliser = match stats {
+        Some(path) => read_normaliser(path, &task).map_err(|error| error.about(path))?,
+        None => Normaliser::none(&task),
+    };
+    let file_name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let provenance = BTreeMap::from([
+        ("made_by".to_owned(), format!("wakecast {} import", crate::VERSION)),
+        ("checkpoint".to_owned(), file_name(checkpoint)),
+        ("checkpoint_sha256".to_owned(), std::fs::File::open(checkpoint).and_then(sha256).in_file(checkpoint)?),
+        ("stats".to_owned(), stats.map_or("none".to_owned(), file_name)),
+    ]);
+    let read = || {
+        let mut tensors = Checkpoint::open(checkpoint)?.state()?;
+        let architecture = Architecture::RealPde(RealPdeFno::recognise(&mut tensors, &task)?);
+        Model::new(Spec { architecture, task, normaliser, fill: Fill::Zero, provenance }, tensors)
+    };
+    read().map_err(|error| error.about(checkpoint))
+}
+
+fn read_normaliser(path: &Path, task: &Task) -> Result<Normaliser> {
+    let tensors = Checkpoint::open(path)?.tuple()?;
+    let [input_mean, output_mean, input_deviation, output_deviation] = &tensors[..] else {
+        bail!(
+            "holds {} tensors; expected input mean, target mean, input deviation and target deviation",
+            tensors.len()
+        );
+    };
+    let scales = |means: &[f32], deviations: &[f32]| {
+        if means.len() != deviations.len() {
+            bail!("holds {} means for {} deviations", means.len(), deviations.len());
+        }
+        Ok(means.iter().zip(deviations).map(|(&mean, &deviation)| Scale::new(mean, deviation)).collect())
+    };
+    let normaliser = Normaliser {
+        inputs: scales(&input_mean.values, &input_deviation.values)?,
+        outputs: scales(&output_mean.values, &output_deviation.values)?,
+    };
+    normaliser.validate(task)?;
+    Ok(normaliser)
+}

@@ -1,0 +1,21 @@
+//! Networks and their files.
+//!
+//! A [`Model`] is a [`Spec`] and named tensors. A [`Forecaster`] runs one, either as a plain candle
+//! network, which is the definition and works on any device, or on the fused CPU path, which is
+//! tested against it.
+
+mod checkpoint;
+mod file;
+mod forecaster;
+mod import;
+mod presets;
+mod realpde;
+mod spec;
+mod spectral;
+
+pub use file::{FORMAT_VERSION, Model, Weights};
+pub use forecaster::{Backend, DeviceChoice, Forecaster};
+pub use import::import;
+pub use presets::Preset;
+pub use realpde::RealPdeFno;
+pub use spec::{Architecture, Fill, Normaliser, Scale, Spec, Task};

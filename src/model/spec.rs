@@ -1,0 +1,219 @@
+//! Everything about a model except its weights.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::RealPdeFno;
+use crate::error::{Result, bail};
+use crate::frame::{Clip, Grid, channel_names_fault};
+
+/// The most values in one clip, or one layer's activations: 4 GiB of f32.
+pub(super) const MAX_VALUES: usize = 1 << 30;
+
+/// What a model takes and gives.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    /// Frames in.
+    pub window: usize,
+    /// Frames out, in one round.
+    pub horizon: usize,
+    /// The grid of every frame.
+    pub grid: Grid,
+    /// Channels in.
+    pub inputs: Vec<String>,
+    /// Channels out.
+    pub outputs: Vec<String>,
+    /// Channels that a rig does not measure: they enter as physical zero, and are never scored.
+    pub unmeasured: Vec<String>,
+    /// Seconds between frames, if known.
+    pub dt: Option<f64>,
+}
+
+impl Task {
+    /// The inputs that a rig has to supply.
+    pub fn measured_inputs(&self) -> Vec<String> {
+        self.inputs.iter().filter(|name| !self.unmeasured.contains(name)).cloned().collect()
+    }
+
+    /// Room for a forecast of `rounds` horizons.
+    pub fn forecast_clip(&self, rounds: usize) -> Result<Clip> {
+        if too_many_values([rounds, self.horizon, self.outputs.len(), self.grid.cells()]) {
+            bail!("a forecast of {rounds} rounds exceeds the limit of {MAX_VALUES} values");
+        }
+        Ok(self.grid.clip(rounds * self.horizon, self.outputs.len()))
+    }
+
+    /// Checks that the parts fit together.
+    pub fn validate(&self) -> Result<()> {
+        for (key, count) in [
+            ("window", self.window),
+            ("horizon", self.horizon),
+            ("inputs", self.inputs.len()),
+            ("outputs", self.outputs.len()),
+            ("grid", self.grid.rows.min(self.grid.columns)),
+        ] {
+            if count == 0 {
+                bail!("`{key}` must not be zero or empty");
+            }
+        }
+        for (key, names) in [("inputs", &self.inputs), ("outputs", &self.outputs)] {
+            if let Some(fault) = channel_names_fault(names) {
+                bail!("`{key}`: {fault}");
+            }
+        }
+        if let Some(name) =
+            self.unmeasured.iter().find(|name| !self.inputs.contains(name) && !self.outputs.contains(name))
+        {
+            bail!("`unmeasured` names `{name}`, which is neither an input nor an output");
+        }
+        if self.dt.is_some_and(|dt| !(dt.is_finite() && dt > 0.0)) {
+            bail!("`dt` must be a positive number of seconds");
+        }
+        let channels = self.inputs.len().max(self.outputs.len());
+        if too_many_values([self.window.max(self.horizon), channels, self.grid.rows, self.grid.columns]) {
+            bail!("`grid` {} with this `window` and `horizon` exceeds the limit of {MAX_VALUES} values", self.grid);
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn too_many_values(sizes: impl IntoIterator<Item = usize>) -> bool {
+    sizes.into_iter().fold(1, usize::saturating_mul) > MAX_VALUES
+}
+
+/// A family of networks, and the sizes of one member.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "family")]
+pub enum Architecture {
+    /// RealPDEBench's FNO over time, rows and columns.
+    #[serde(rename = "realpdebench-fno")]
+    RealPde(RealPdeFno),
+}
+
+impl Architecture {
+    /// The name and shape of every tensor. Complex tensors have a last axis of 2.
+    pub fn tensors(&self, task: &Task) -> Vec<(String, Vec<usize>)> {
+        match self {
+            Self::RealPde(fno) => fno.tensors(task),
+        }
+    }
+
+    fn validate(&self, task: &Task) -> Result<()> {
+        match self {
+            Self::RealPde(fno) => fno.validate(task),
+        }
+    }
+}
+
+impl std::fmt::Display for Architecture {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::RealPde(fno) => fno.fmt(f),
+        }
+    }
+}
+
+/// How one channel is normalised: `(physical - mean) / deviation`.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Scale {
+    /// In physical units.
+    pub mean: f32,
+    /// In physical units; never zero.
+    pub deviation: f32,
+}
+
+impl Scale {
+    /// Leaves values as they are.
+    pub const NONE: Self = Self { mean: 0.0, deviation: 1.0 };
+
+    /// A channel with no spread is only shifted, as in training.
+    pub fn new(mean: f32, deviation: f32) -> Self {
+        Self { mean, deviation: if deviation == 0.0 { 1.0 } else { deviation } }
+    }
+}
+
+/// The scale of each channel.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Normaliser {
+    /// One for each input.
+    pub inputs: Vec<Scale>,
+    /// One for each output.
+    pub outputs: Vec<Scale>,
+}
+
+impl Normaliser {
+    /// For a model trained in physical units.
+    pub fn none(task: &Task) -> Self {
+        Self { inputs: vec![Scale::NONE; task.inputs.len()], outputs: vec![Scale::NONE; task.outputs.len()] }
+    }
+
+    pub(super) fn validate(&self, task: &Task) -> Result<()> {
+        for (key, scales, names) in [("inputs", &self.inputs, &task.inputs), ("outputs", &self.outputs, &task.outputs)]
+        {
+            if scales.len() != names.len() {
+                bail!(
+                    "the normaliser has {} {key}, but the model has {} ({})",
+                    scales.len(),
+                    names.len(),
+                    names.join(", ")
+                );
+            }
+            for (Scale { mean, deviation }, name) in scales.iter().zip(names) {
+                if !(mean.is_finite() && deviation.is_finite() && *deviation > 0.0) {
+                    bail!("the normaliser gives `{name}` a mean of {mean} and a deviation of {deviation}");
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What stood for a missing value in the training data, and so stands for one in the input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fill {
+    /// Physical zero, as in RealPDEBench's files.
+    Zero,
+}
+
+impl Fill {
+    /// `physical` as the network sees it.
+    #[inline]
+    pub fn normalise(self, physical: f32, scale: Scale) -> f32 {
+        let missing = match self {
+            Self::Zero => 0.0,
+        };
+        ((if physical.is_finite() { physical } else { missing }) - scale.mean) / scale.deviation
+    }
+}
+
+/// A model's description, as its file holds it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Spec {
+    /// The network.
+    pub architecture: Architecture,
+    /// Frames, grid and channels.
+    #[serde(flatten)]
+    pub task: Task,
+    /// Between physical units and the network's.
+    pub normaliser: Normaliser,
+    /// What replaces missing input values.
+    pub fill: Fill,
+    /// Where the weights came from.
+    pub provenance: BTreeMap<String, String>,
+}
+
+impl Spec {
+    /// Checks that the parts fit together.
+    pub fn validate(&self) -> Result<()> {
+        self.task.validate()?;
+        self.architecture.validate(&self.task)?;
+        self.normaliser.validate(&self.task)
+    }
+
+    /// Real numbers in all tensors.
+    pub fn weight_count(&self) -> usize {
+        self.architecture.tensors(&self.task).iter().map(|(_, shape)| shape.iter().product::<usize>()).sum()
+    }
+}

@@ -1,0 +1,354 @@
+//! Frames and finished forecasts in; forecast requests and scores out.
+//!
+//! The monitor opens nothing, reads no clock and starts no thread. The frame number is its clock,
+//! so live, replayed and offline scores agree.
+
+mod binding;
+mod request;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::error::{Result, bail};
+use crate::frame::{Break, Clip, Delivered, Field, SequenceCounts, Sequencer, clip_plane, plane};
+use crate::metrics::{Breakdown, Errors, Report, Scorer, Scoring, Sums, Window};
+use crate::model::Task;
+use crate::wire::{BadMessage, Message};
+pub use binding::{Binding, Feed, name_channels};
+pub use request::{Forecast, Request, Responder};
+
+/// The most memory that forecasts may take while they wait for their frames.
+const MAX_PENDING_BYTES: usize = 8 << 30;
+
+/// How often and how far to forecast.
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// Frames between forecasts.
+    pub stride: usize,
+    /// Autoregressive rounds in each.
+    pub rounds: usize,
+    /// The (row, column) cells for `mvpe`.
+    pub probes: Vec<(usize, usize)>,
+}
+
+/// The errors of one complete window.
+#[derive(Debug, Clone, Serialize)]
+pub struct Score {
+    /// The first forecast frame.
+    pub frame: i64,
+    /// Whether the forecast finished only after its last frame had arrived.
+    pub late: bool,
+    /// The errors.
+    #[serde(flatten)]
+    pub breakdown: Breakdown,
+}
+
+/// What became of the windows that are not among the complete ones, and of unusable frames.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct WindowCounts {
+    /// Never forecast, because the model was behind.
+    pub windows_skipped: u64,
+    /// Forecast, but not all of their frames arrived.
+    pub windows_incomplete: u64,
+    /// The model gave no usable forecast.
+    pub windows_failed: u64,
+    /// Complete, but forecast only after their frames had arrived.
+    pub windows_late: u64,
+    /// Frames with a channel that had no valid value. Each counts as a gap.
+    pub frames_withheld: u64,
+}
+
+/// All that the monitor has found.
+#[derive(Debug, Clone, Serialize)]
+pub struct Findings {
+    /// Over all complete windows.
+    #[serde(flatten)]
+    pub report: Report,
+    /// Over the latest complete windows.
+    pub recent: Breakdown,
+    /// Over the frames that did arrive for incomplete windows.
+    pub incomplete: Errors,
+    /// The other windows.
+    #[serde(flatten)]
+    pub counts: WindowCounts,
+    /// Faults in the numbering of the frames.
+    #[serde(flatten)]
+    pub sequence: SequenceCounts,
+}
+
+/// A window between its last input frame and its last forecast frame.
+struct Pending {
+    id: u64,
+    first: i64,
+    binding: Arc<Binding>,
+    last_input: Arc<Field>,
+    truth: Vec<Option<Arc<Field>>>,
+    /// No more of its frames can arrive.
+    closed: bool,
+    stage: Stage,
+}
+
+enum Stage {
+    Waiting(Vec<Arc<Field>>),
+    Running,
+    Scoring { forecast: Arc<Clip>, window: Box<Window>, late: bool },
+}
+
+/// Forecast windows, and their scores.
+pub struct Monitor {
+    task: Task,
+    stride: usize,
+    leads: usize,
+    backlog: usize,
+    binding: Arc<Binding>,
+    sequencer: Sequencer<Field>,
+    earlier_sequences: SequenceCounts,
+    /// The latest frames of the current stretch, at most one window.
+    history: VecDeque<Arc<Field>>,
+    /// Frames until the next window is due.
+    countdown: usize,
+    pending: VecDeque<Pending>,
+    next_id: u64,
+    spare: Option<Clip>,
+    scorer: Scorer,
+    scores: VecDeque<Score>,
+    incomplete: Sums,
+    counts: WindowCounts,
+    windows: u64,
+}
+
+impl Monitor {
+    /// A monitor that skips no window until [`Self::limit_backlog`] is called.
+    pub fn new(task: &Task, settings: &Settings, binding: Binding) -> Result<Self> {
+        let Settings { stride, rounds, .. } = *settings;
+        if stride == 0 || rounds == 0 {
+            bail!("`stride` and `rounds` must be at least 1");
+        }
+        let leads = task.horizon.saturating_mul(rounds);
+        // Besides the open forecasts, the running means for r2 take as much as three.
+        let clips = leads.div_ceil(stride).saturating_add(4);
+        let bytes = [clips, leads, task.outputs.len(), task.grid.cells()]
+            .into_iter()
+            .fold(size_of::<f32>(), usize::saturating_mul);
+        if bytes > MAX_PENDING_BYTES {
+            let (needed, limit) = (bytes >> 30, MAX_PENDING_BYTES >> 30);
+            bail!(
+                "{rounds} `rounds` at `stride` {stride} would hold {needed} GiB of forecasts, over the limit of {limit}: use fewer rounds or a longer stride"
+            );
+        }
+        let channels = binding.scored.iter().map(|scored| scored.name.clone()).collect();
+        Ok(Self {
+            scorer: Scorer::new(Scoring { leads, grid: task.grid, channels, probes: settings.probes.clone() })?,
+            task: task.clone(),
+            stride,
+            leads,
+            backlog: usize::MAX,
+            sequencer: Sequencer::new(binding.counter_bits),
+            binding: Arc::new(binding),
+            earlier_sequences: SequenceCounts::default(),
+            history: VecDeque::new(),
+            countdown: task.window,
+            pending: VecDeque::new(),
+            next_id: 0,
+            spare: None,
+            scores: VecDeque::new(),
+            incomplete: Sums::default(),
+            counts: WindowCounts::default(),
+            windows: 0,
+        })
+    }
+
+    /// Once more than `windows` wait for the model, all but the newest are skipped.
+    pub fn limit_backlog(&mut self, windows: usize) {
+        self.backlog = windows.max(1);
+    }
+
+    /// Takes a frame, unless it has the wrong shape.
+    pub fn push(&mut self, message: &Message) -> Result<(), BadMessage> {
+        message.layout().fits(self.binding.channels, Some(self.task.grid))?;
+        self.sequencer.push(message.number(), message.fingerprint(), message.field());
+        self.take_ordered();
+        Ok(())
+    }
+
+    /// Says that no more frames will come. Windows that wait for the model still get their forecast.
+    pub fn end_of_stream(&mut self) {
+        self.sequencer.flush();
+        self.take_ordered();
+        self.pending.iter_mut().for_each(|window| window.closed = true);
+        self.settle();
+    }
+
+    /// Ends the stream, and goes on with another, whose scores are pooled with it.
+    pub fn next_stream(&mut self, binding: Binding) -> Result<()> {
+        let names =
+            |binding: &Binding| binding.scored.iter().map(|scored| scored.name.as_str()).collect::<Vec<_>>().join(", ");
+        if names(&binding) != names(&self.binding) {
+            bail!("it measures {}, but the data before it {}", names(&binding), names(&self.binding));
+        }
+        self.end_of_stream();
+        self.earlier_sequences += self.sequencer.counts();
+        self.sequencer = Sequencer::new(binding.counter_bits);
+        self.binding = Arc::new(binding);
+        Ok(())
+    }
+
+    /// The oldest window that waits for the model.
+    pub fn next_request(&mut self) -> Option<Request> {
+        let window = self.pending.iter_mut().find(|window| matches!(window.stage, Stage::Waiting(_)))?;
+        let Stage::Waiting(inputs) = std::mem::replace(&mut window.stage, Stage::Running) else { return None };
+        let clip = self.spare.take().unwrap_or_else(|| self.task.grid.clip(self.leads, self.task.outputs.len()));
+        Some(Request { id: window.id, frame: window.first, inputs, binding: window.binding.clone(), clip })
+    }
+
+    /// Takes the model's answer, and scores it against the frames that have arrived already.
+    pub fn finish(&mut self, forecast: Forecast) {
+        let Some(index) = self.pending.iter().position(|window| window.id == forecast.id) else { return };
+        if let Ok(forecast) = forecast.clip {
+            let pending = &mut self.pending[index];
+            pending.stage = Stage::Scoring { forecast, window: Box::new(self.scorer.window()), late: pending.closed };
+            (0..self.leads).for_each(|lead| pending.score(lead, &mut self.scorer));
+        } else {
+            self.pending.remove(index);
+            self.counts.windows_failed += 1;
+        }
+        self.settle();
+    }
+
+    /// The next score, in the order of the windows.
+    pub fn next_score(&mut self) -> Option<Score> {
+        self.scores.pop_front()
+    }
+
+    /// The number of complete windows, the errors over them all, and over the latest ones.
+    pub fn progress(&self) -> (u64, Errors, Breakdown) {
+        (self.windows, self.scorer.errors(), self.scorer.recent())
+    }
+
+    /// The counts so far.
+    pub fn counts(&self) -> (WindowCounts, SequenceCounts) {
+        let mut sequence = self.earlier_sequences;
+        sequence += self.sequencer.counts();
+        (self.counts, sequence)
+    }
+
+    /// Everything so far.
+    pub fn findings(&self) -> Findings {
+        let (counts, sequence) = self.counts();
+        Findings {
+            report: self.scorer.report(),
+            recent: self.scorer.recent(),
+            incomplete: self.incomplete.errors(),
+            counts,
+            sequence,
+        }
+    }
+
+    fn take_ordered(&mut self) {
+        while let Some(frame) = self.sequencer.pop() {
+            self.take(frame);
+        }
+    }
+
+    fn take(&mut self, Delivered { number, after, item: field }: Delivered<Field>) {
+        let fed = self
+            .binding
+            .feeds
+            .iter()
+            .filter_map(|feed| if let Feed::Channel(channel) = feed { Some(*channel) } else { None });
+        let mut used = fed.chain(self.binding.scored.iter().map(|scored| scored.channel));
+        let usable = used.all(|channel| plane(&field, channel).iter().any(|value| !value.is_nan()));
+        self.counts.frames_withheld += u64::from(!usable);
+        let field = usable.then(|| Arc::new(field));
+
+        for window in self.pending.iter_mut().filter(|window| !window.closed) {
+            let lead = usize::try_from(number.wrapping_sub(window.first)).unwrap_or(usize::MAX);
+            window.closed = after == Break::Restart || lead >= self.leads - 1;
+            if after != Break::Restart && lead < self.leads {
+                window.truth[lead].clone_from(&field);
+                window.score(lead, &mut self.scorer);
+            }
+        }
+        if after != Break::None || !usable {
+            self.history.clear();
+            self.countdown = self.task.window;
+        }
+        if let Some(field) = field {
+            self.extend_stretch(number, field);
+        }
+        self.settle();
+    }
+
+    fn extend_stretch(&mut self, number: i64, field: Arc<Field>) {
+        if self.history.len() == self.task.window {
+            self.history.pop_front();
+        }
+        self.history.push_back(field.clone());
+        self.countdown -= 1;
+        if self.countdown > 0 {
+            return;
+        }
+        self.countdown = self.stride;
+        let is_waiting = |window: &Pending| matches!(window.stage, Stage::Waiting(_));
+        let waiting = self.pending.iter().filter(|window| is_waiting(window)).count();
+        if waiting >= self.backlog {
+            self.pending.retain(|window| !is_waiting(window));
+            self.counts.windows_skipped += waiting as u64;
+        }
+        self.next_id += 1;
+        self.pending.push_back(Pending {
+            id: self.next_id,
+            first: number.wrapping_add(1),
+            binding: self.binding.clone(),
+            last_input: field,
+            truth: vec![None; self.leads],
+            closed: false,
+            stage: Stage::Waiting(self.history.iter().cloned().collect()),
+        });
+    }
+
+    /// Retires the oldest windows, as far as they have their forecast and can get no more frames.
+    fn settle(&mut self) {
+        while let Some(pending) =
+            self.pending.pop_front_if(|window| window.closed && matches!(window.stage, Stage::Scoring { .. }))
+        {
+            let Stage::Scoring { forecast, window, late } = pending.stage else { continue };
+            if let Some(truth) = pending.truth.iter().map(Option::as_ref).collect::<Option<Vec<_>>>() {
+                let breakdown = self.scorer.complete(*window, |lead, index| {
+                    let scored = &pending.binding.scored[index];
+                    (clip_plane(&forecast, lead, scored.output), plane(truth[lead], scored.channel))
+                });
+                self.scores.push_back(Score { frame: pending.first, late, breakdown });
+                self.windows += 1;
+                self.counts.windows_late += u64::from(late);
+            } else {
+                self.incomplete += window.pooled();
+                self.counts.windows_incomplete += 1;
+            }
+            self.spare = Arc::into_inner(forecast).or(self.spare.take());
+        }
+    }
+}
+
+impl Pending {
+    /// Scores one lead, if both its forecast and its frame are there.
+    fn score(&mut self, lead: usize, scorer: &mut Scorer) {
+        let (Stage::Scoring { forecast, window, .. }, Some(truth)) = (&mut self.stage, &self.truth[lead]) else {
+            return;
+        };
+        for (index, scored) in self.binding.scored.iter().enumerate() {
+            let last = plane(&self.last_input, scored.channel);
+            scorer.score(
+                window,
+                (lead, index),
+                clip_plane(forecast, lead, scored.output),
+                plane(truth, scored.channel),
+                Some(last),
+            );
+        }
+    }
+}

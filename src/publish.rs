@@ -1,0 +1,94 @@
+//! Forecasts and events on zenoh.
+//!
+//! Everything is published with zenoh's `Drop` policy, from threads of its own: with `Block`, one
+//! stopped subscriber would silence the rest. Forecasts and events have a queue each, so that bulk
+//! never delays an alert.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use zenoh::bytes::Encoding;
+use zenoh::qos::{CongestionControl, Priority};
+use zenoh::{Session, Wait};
+
+use crate::error::Result;
+use crate::event::{Encoded, Event};
+use crate::frame::Clip;
+use crate::network::unavailable;
+use crate::queue::{self, WhenFull};
+use crate::threads;
+use crate::wire::Message;
+
+/// The start of every key that any wakecast publishes on.
+pub const KEY_ROOT: &str = "wakecast";
+
+const FORECAST_QUEUE_BYTES: usize = 16 << 20;
+const EVENT_QUEUE_BYTES: usize = 4 << 20;
+
+/// Publishes under one prefix: `<prefix>/<event>`, and `<prefix>/forecast/<lead>` with leads from 1.
+pub struct Publisher {
+    forecasts: queue::Sender<(i64, Arc<Clip>)>,
+    events: queue::Sender<Arc<Encoded>>,
+    threads: [JoinHandle<()>; 2],
+}
+
+impl Publisher {
+    /// Declares the keys, for forecasts of `leads` frames.
+    pub fn start(session: &Session, prefix: &str, leads: usize) -> Result<Self> {
+        let declare = |key: String, priority, encoding| {
+            let publisher =
+                session.declare_publisher(format!("{prefix}/{key}")).congestion_control(CongestionControl::Drop);
+            publisher.priority(priority).encoding(encoding).wait().map_err(unavailable)
+        };
+        let by_lead = (1..=leads)
+            .map(|lead| declare(format!("forecast/{lead}"), Priority::DataLow, Encoding::APPLICATION_OCTET_STREAM));
+        let by_lead = by_lead.collect::<Result<Vec<_>>>()?;
+        let by_kind =
+            Event::KINDS.iter().map(|kind| declare((*kind).into(), Priority::DataHigh, Encoding::APPLICATION_JSON));
+        let by_kind = by_kind.collect::<Result<Vec<_>>>()?;
+
+        // `put` fails only on a closed session, which is the end of the run.
+        let (forecasts, mut queued) = queue::bounded::<(i64, Arc<Clip>)>(FORECAST_QUEUE_BYTES);
+        let forecast_thread = threads::spawn("forecasts", move || {
+            while let Some((first, clip)) = queued.wait() {
+                for (lead, (field, publisher)) in (0..).zip(clip.outer_iter().zip(&by_lead)) {
+                    if publisher.matching_status().wait().is_ok_and(|status| status.matching())
+                        && let Ok(message) = Message::from_field(field, first.wrapping_add(lead), f64::NAN)
+                    {
+                        let _ = publisher.put(message.into_bytes()).wait();
+                    }
+                }
+            }
+        })?;
+        let (events, mut queued) = queue::bounded::<Arc<Encoded>>(EVENT_QUEUE_BYTES);
+        let event_thread = threads::spawn("events", move || {
+            while let Some(encoded) = queued.wait() {
+                let _ = by_kind[encoded.event.kind_index()].put(encoded.json.as_str()).wait();
+            }
+        })?;
+        Ok(Self { forecasts, events, threads: [forecast_thread, event_thread] })
+    }
+
+    /// Queues a forecast whose first frame has the number `first`.
+    pub fn forecast(&self, first: i64, clip: Arc<Clip>) {
+        let bytes = clip.len() * size_of::<f32>();
+        self.forecasts.send((first, clip), bytes, WhenFull::Drop);
+    }
+
+    /// Queues an event.
+    pub fn event(&self, encoded: Arc<Encoded>) {
+        let bytes = encoded.json.len();
+        self.events.send(encoded, bytes, WhenFull::Drop);
+    }
+
+    /// Forecasts and events that found their queue full.
+    pub fn dropped(&self) -> u64 {
+        self.forecasts.dropped() + self.events.dropped()
+    }
+
+    /// Sends what is queued.
+    pub fn finish(self) {
+        drop((self.forecasts, self.events));
+        self.threads.into_iter().for_each(threads::join);
+    }
+}

@@ -1,0 +1,116 @@
+//! One MCAP file of a recording.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::BufWriter;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use mcap::records::{MessageHeader, Metadata};
+use mcap::write::NoSeek;
+use mcap::{Attachment, McapResult, WriteOptions, Writer};
+
+use super::{Entry, Preamble};
+use crate::event::Event;
+use crate::formats::recording::{MANIFEST, Manifest};
+
+/// A file is closed at this size or age. The writer keeps its index in memory until then.
+const MAX_BYTES: usize = 1 << 30;
+const MAX_AGE: Duration = Duration::from_secs(300);
+
+pub(super) struct Segment {
+    writer: Writer<NoSeek<BufWriter<Arc<File>>>>,
+    /// For syncing, from another thread.
+    pub file: Arc<File>,
+    event_channels: Vec<u16>,
+    sequence: u32,
+    bytes: usize,
+    opened: Instant,
+}
+
+impl Segment {
+    /// Starts a file that does not exist yet, with all that is needed to read it alone.
+    pub fn create(path: &Path, preamble: &Preamble, now: u64) -> McapResult<Self> {
+        let file = Arc::new(File::create_new(path)?);
+        // Without seeking, a chunk reaches the file in one piece with its length and CRC in place.
+        let options = WriteOptions::new().library(format!("wakecast {}", crate::VERSION)).disable_seeking(true);
+        let mut writer = options.calculate_data_section_crc(false).create(NoSeek::new(BufWriter::new(file.clone())))?;
+
+        let Preamble { manifest, rig_file } = preamble;
+        let json = serde_json::to_vec_pretty(manifest).map_err(std::io::Error::other)?;
+        for (name, media_type, data) in
+            [(MANIFEST, "application/json", &json[..]), ("rig.toml", "application/toml", rig_file.as_bytes())]
+        {
+            writer.attach(&Attachment {
+                log_time: now,
+                create_time: now,
+                name: name.into(),
+                media_type: media_type.into(),
+                data: data.into(),
+            })?;
+        }
+        let model = [
+            ("file", manifest.model.clone()),
+            ("sha256", manifest.model_sha256.clone()),
+            ("format_version", manifest.model_format_version.to_string()),
+        ];
+        writer.write_metadata(&Metadata {
+            name: "model".into(),
+            metadata: model.map(|(key, value)| (key.to_owned(), value)).into(),
+        })?;
+
+        for (source, stream) in manifest.sources.iter().enumerate() {
+            let channels = BTreeMap::from([("channels".to_owned(), stream.channels.join(","))]);
+            for (rejected, topic) in [(false, "frames"), (true, "rejected")] {
+                writer.add_channel_with_id(
+                    Manifest::channel_id(source, rejected),
+                    0,
+                    &format!("{topic}/{}", stream.name),
+                    "wkc1",
+                    &channels,
+                )?;
+            }
+        }
+        let event_channels =
+            Event::KINDS.iter().map(|kind| writer.add_channel(0, &format!("events/{kind}"), "json", &BTreeMap::new()));
+        let event_channels = event_channels.collect::<McapResult<_>>()?;
+        writer.flush()?;
+        Ok(Self { writer, file, event_channels, sequence: 0, bytes: 0, opened: Instant::now() })
+    }
+
+    /// MCAP's log time is the daemon's clock, and its publish time the sender's, where that fits.
+    pub fn write(&mut self, entry: &Entry, log_time: u64) -> McapResult<()> {
+        let (channel_id, sent, data) = match entry {
+            Entry::Frame { source, rejected, message } => {
+                (Manifest::channel_id(*source, *rejected), message.time(), message.bytes())
+            }
+            Entry::Event(encoded) => {
+                (self.event_channels[encoded.event.kind_index()], f64::NAN, encoded.json.as_bytes())
+            }
+        };
+        let publish_time = if sent >= 0.0 { (sent * 1e9).round() as u64 } else { log_time };
+        self.sequence = self.sequence.wrapping_add(1);
+        self.bytes += data.len();
+        self.writer.write_to_known_channel(
+            &MessageHeader { channel_id, sequence: self.sequence, log_time, publish_time },
+            data,
+        )
+    }
+
+    /// Hands all that was written to the operating system, where it outlives this process.
+    pub fn flush(&mut self) -> McapResult<()> {
+        self.writer.flush()
+    }
+
+    pub fn is_due_to_close(&self) -> bool {
+        self.bytes >= MAX_BYTES || self.opened.elapsed() >= MAX_AGE
+    }
+
+    /// Writes the index and the footer.
+    pub fn finish(mut self) -> McapResult<Arc<File>> {
+        self.writer.finish()?;
+        std::io::Write::flush(&mut self.writer.into_inner())?;
+        Ok(self.file)
+    }
+}

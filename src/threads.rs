@@ -1,0 +1,41 @@
+//! Named threads.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+
+use crate::error::{Error, Result};
+
+/// Starts a thread under a name that profilers and `top` show.
+pub(crate) fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
+    let thread = std::thread::Builder::new().name(name.to_owned()).spawn(work);
+    thread.map_err(|cause| Error::Unavailable(format!("cannot start the {name} thread: {cause}")))
+}
+
+/// Waits for a thread, and passes its panic on.
+pub(crate) fn join<T>(thread: JoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// A thread that is told to stop, and waited for, when this is dropped.
+pub(crate) struct Background {
+    stop: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Background {
+    /// `work` is given a function that tells whether to stop.
+    pub fn spawn(name: &str, work: impl FnOnce(&dyn Fn() -> bool) + Send + 'static) -> Result<Self> {
+        let stop = Arc::new(AtomicBool::new(false));
+        let flag = stop.clone();
+        Ok(Self { stop, thread: Some(spawn(name, move || work(&|| flag.load(Ordering::Relaxed)))?) })
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.stop.store(true, Ordering::Relaxed);
+        // A panic has been printed by its own thread, and the recording still has to be closed.
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
