@@ -6,12 +6,12 @@
 
 use std::f64::consts::TAU;
 
-use ndarray::{Array2, ArrayView2, ArrayView3, ArrayViewMut2, ArrayViewMut3, Axis};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
 
 use super::pointwise::fold;
 use super::{Isa, Start, matmul};
 
-/// Cosine and sine tables for frequencies from zero up. Coefficients are (frequency, part, width):
+/// Cosine and sine tables for frequencies from zero up. Coefficients are (frequency, part x width):
 /// the real and imaginary part that a real signal has at the positive frequency.
 pub(super) struct Basis {
     /// (frequency, point) for the points up to the middle.
@@ -37,32 +37,36 @@ impl Basis {
     }
 
     /// Transforms a (point, width) signal, which it overwrites.
-    pub fn analyse(&self, isa: Isa, signal: &mut [f32], mut coefficients: ArrayViewMut3<f32>) {
-        let width = coefficients.dim().2;
+    pub fn analyse(&self, isa: Isa, signal: &mut [f32], coefficients: ArrayViewMut2<f32>) {
+        let width = coefficients.ncols() / 2;
         fold(isa, signal, width);
         let (even, odd) = matrix(signal, self.points(), width).split_at(Axis(0), self.cosines.ncols());
-        matmul(isa, coefficients.index_axis_mut(Axis(1), 0), Start::Zero, self.cosines.view(), even);
-        matmul(isa, coefficients.index_axis_mut(Axis(1), 1), Start::Zero, self.sines.view(), odd);
+        let (real, imaginary) = coefficients.split_at(Axis(1), width);
+        matmul(isa, real, Start::Zero, self.cosines.view(), even);
+        matmul(isa, imaginary, Start::Zero, self.sines.view(), odd);
     }
 
     /// The transpose of [`Self::analyse`].
-    pub fn synthesise(&self, isa: Isa, coefficients: ArrayView3<f32>, signal: &mut [f32]) {
-        let width = coefficients.dim().2;
+    pub fn synthesise(&self, isa: Isa, coefficients: ArrayView2<f32>, signal: &mut [f32]) {
+        let width = coefficients.ncols() / 2;
         let (even, odd) = matrix_mut(signal, self.points(), width).split_at(Axis(0), self.cosines.ncols());
-        matmul(isa, even, Start::Zero, self.cosines.t(), coefficients.index_axis(Axis(1), 0));
-        matmul(isa, odd, Start::Zero, self.sines.t(), coefficients.index_axis(Axis(1), 1));
+        let (real, imaginary) = coefficients.split_at(Axis(1), width);
+        matmul(isa, even, Start::Zero, self.cosines.t(), real);
+        matmul(isa, odd, Start::Zero, self.sines.t(), imaginary);
         fold(isa, signal, width);
     }
 }
 
-/// The start of `values` as a row-major matrix.
+/// The start of `values` as a row-major matrix. ndarray's own checks cost as much as a small product.
 #[inline]
 pub(super) fn matrix(values: &[f32], rows: usize, columns: usize) -> ArrayView2<'_, f32> {
-    ArrayView2::from_shape((rows, columns), values).expect("buffers are sized with the plan")
+    // SAFETY: the slice is long enough, or indexing panics.
+    unsafe { ArrayView2::from_shape_ptr((rows, columns), values[..rows.saturating_mul(columns)].as_ptr()) }
 }
 
 /// The start of `values` as a row-major matrix.
 #[inline]
 pub(super) fn matrix_mut(values: &mut [f32], rows: usize, columns: usize) -> ArrayViewMut2<'_, f32> {
-    ArrayViewMut2::from_shape((rows, columns), values).expect("buffers are sized with the plan")
+    // SAFETY: the slice is long enough, or indexing panics.
+    unsafe { ArrayViewMut2::from_shape_ptr((rows, columns), values[..rows.saturating_mul(columns)].as_mut_ptr()) }
 }

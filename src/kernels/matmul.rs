@@ -6,7 +6,12 @@
 use ndarray::{ArrayView2, ArrayViewMut2};
 use pulp::{MemMask, Simd, WithSimd};
 
-use super::{Isa, first_lanes};
+use super::dots::dots;
+use super::{Isa, first_lanes, prefetch};
+
+/// How many floats ahead of its use `a` is fetched. Activations come from main memory, in rows too
+/// short for the processor to see the pattern.
+const READ_AHEAD: usize = 1024;
 
 /// What a product is added to.
 #[derive(Clone, Copy)]
@@ -21,7 +26,21 @@ pub enum Start<'a> {
     OutputAndBias(&'a [f32]),
 }
 
-/// `out = start + a · b`. `a` may have any strides; the rows of `b` and `out` are contiguous.
+impl<'a> Start<'a> {
+    /// Whether the output is kept, and the bias.
+    #[inline(always)]
+    pub(super) fn parts(self) -> (bool, Option<&'a [f32]>) {
+        match self {
+            Self::Zero => (false, None),
+            Self::Output => (true, None),
+            Self::Bias(bias) => (false, Some(bias)),
+            Self::OutputAndBias(bias) => (true, Some(bias)),
+        }
+    }
+}
+
+/// `out = start + a · b`. `a` may have any strides; the rows of `out` are contiguous,
+/// and so are the rows of `b` or, for a narrow `b`, its columns and the rows of `a`.
 ///
 /// # Panics
 /// If the shapes do not agree, or those rows are not contiguous.
@@ -32,17 +51,16 @@ pub fn matmul(isa: Isa, mut out: ArrayViewMut2<f32>, start: Start, a: ArrayView2
     if out.is_empty() {
         return;
     }
+    if depth > 0 && b.strides()[0] == 1 && (depth == 1 || a.strides()[1] == 1) {
+        return dots(isa, out, start, a, b);
+    }
     assert!(columns == 1 || (out.strides()[1] == 1 && (depth == 0 || b.strides()[1] == 1)), "rows must be contiguous");
     let (out_row, out) = (out.strides()[0], out.as_mut_ptr());
-    let (keep, bias) = match start {
-        Start::Zero => (false, None),
-        Start::Output => (true, None),
-        Start::Bias(bias) => (false, Some(bias[..columns].as_ptr())),
-        Start::OutputAndBias(bias) => (true, Some(bias[..columns].as_ptr())),
-    };
+    let (keep, bias) = start.parts();
+    let bias = bias.map(|bias| bias[..columns].as_ptr());
     let (a_row, a_column, b_row) = (a.strides()[0], a.strides()[1], b.strides()[0]);
     let (a, b) = (a.as_ptr(), b.as_ptr());
-    isa.arch.dispatch(&Product { rows, depth, columns, a, a_row, a_column, b, b_row, out, out_row, keep, bias });
+    Product { rows, depth, columns, a, a_row, a_column, b, b_row, out, out_row, keep, bias }.run(isa);
 }
 
 /// Operands whose pointers and strides are valid for the stated sizes.
@@ -88,6 +106,12 @@ impl WithSimd for &Product {
 }
 
 impl Product {
+    /// Not inlined, so that there is one copy of the tiles.
+    #[inline(never)]
+    fn run(&self, isa: Isa) {
+        isa.arch.dispatch(self);
+    }
+
     /// All rows of `VECTORS` vectors of columns. Returns `VECTORS`.
     #[inline(always)]
     unsafe fn panel<S: Simd, const ROWS: usize, const VECTORS: usize, const MASKED: bool>(
@@ -147,16 +171,25 @@ impl Product {
             }
             let mut a = self.a.wrapping_offset(row as isize * self.a_row);
             let mut b = self.b.wrapping_add(column);
+            let mut ahead = a.wrapping_add(READ_AHEAD);
+            let mut offsets = [0; ROWS];
+            for r in 1..ROWS {
+                offsets[r] = opaque(r as isize * self.a_row * size_of::<f32>() as isize);
+            }
             for _ in 0..self.depth {
                 let mut across = [zero; VECTORS];
                 for v in 0..VECTORS {
                     across[v] = load::<S, MASKED>(simd, b.add(v * lanes), mask);
                 }
                 for r in 0..ROWS {
-                    let factor = simd.splat_f32s(*a.offset(r as isize * self.a_row));
+                    let factor = simd.splat_f32s(*a.byte_offset(offsets[r]));
                     for v in 0..VECTORS {
                         sums[r][v] = simd.mul_add_e_f32s(factor, across[v], sums[r][v]);
                     }
+                }
+                if VECTORS > 1 {
+                    prefetch(ahead);
+                    ahead = ahead.wrapping_add(ROWS);
                 }
                 a = a.wrapping_offset(self.a_column);
                 b = b.wrapping_offset(self.b_row);
@@ -174,6 +207,18 @@ impl Product {
         }
         ROWS
     }
+}
+
+/// Hides a value's origin from the optimiser, which would otherwise reach each row of `a` by adding
+/// to the one before: a chain that takes longer than the products.
+#[inline(always)]
+fn opaque(mut value: isize) -> isize {
+    // SAFETY: no instruction is emitted.
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));
+    }
+    value
 }
 
 #[inline(always)]
@@ -195,11 +240,11 @@ mod tests {
         /// Small integers, so that every order of summation gives the same floats.
         #[test]
         fn equals_the_definition_and_stays_inside_its_output(
-            rows in 0..23usize, depth in 0..9usize, columns in 0..150usize, start in 0..4usize, transposed: bool,
+            rows in 0..23usize, depth in 0..40usize, columns in 0..150usize, start in 0..4usize, transposed in 0..3usize,
         ) {
             let entries = |(i, j): (usize, usize)| ((7 * i + 3 * j) % 11) as f32 - 5.0;
             let (a, b) = (Array2::from_shape_fn((rows, depth), entries), Array2::from_shape_fn((depth, columns), entries));
-            let a_transposed = a.t().as_standard_layout().into_owned();
+            let [a_transposed, b_transposed] = [&a, &b].map(|matrix| matrix.t().as_standard_layout().into_owned());
             let bias: Vec<f32> = (0..columns).map(|j| j as f32).collect();
             let expected = Array2::from_shape_fn((rows + 1, columns + 3), |(i, j)| match i < rows && j < columns {
                 true => [0.0, 9.0, bias[j], 9.0 + bias[j]][start] + (0..depth).map(|k| a[[i, k]] * b[[k, j]]).sum::<f32>(),
@@ -207,9 +252,9 @@ mod tests {
             });
             for isa in Isa::available() {
                 let mut out = Array2::from_elem(expected.dim(), 9.0);
-                let a = if transposed { a_transposed.t() } else { a.view() };
+                let (a, b) = [(a.view(), b.view()), (a_transposed.t(), b.view()), (a.view(), b_transposed.t())][transposed];
                 let start = [Start::Zero, Start::Output, Start::Bias(&bias), Start::OutputAndBias(&bias)][start];
-                matmul(isa, out.slice_mut(s![..rows, ..columns]), start, a, b.view());
+                matmul(isa, out.slice_mut(s![..rows, ..columns]), start, a, b);
                 prop_assert_eq!(&out, &expected, "{}", isa.name());
             }
         }

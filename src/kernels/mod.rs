@@ -9,10 +9,13 @@
 
 mod basis;
 mod buffer;
+mod dots;
 mod engine;
 mod matmul;
+mod mode;
 mod pointwise;
 mod spectral;
+mod team;
 
 use pulp::{Arch, MemMask, Simd};
 
@@ -21,6 +24,9 @@ pub use engine::{Engine, Layer, Stage};
 pub use matmul::{Start, matmul};
 pub use pointwise::gelu;
 pub use spectral::{Axis, Geometry, Spectral};
+
+/// Floats in a cache line.
+const CACHE_LINE: usize = 16;
 
 /// A set of vector instructions that this processor has.
 #[derive(Debug, Clone, Copy)]
@@ -71,4 +77,16 @@ impl std::str::FromStr for Isa {
 fn first_lanes<S: Simd>(simd: S, lanes: usize) -> MemMask<S::m32s> {
     // Rebuilt from the bare mask, or pulp would emulate masked loads with a call.
     MemMask::new(simd.mask_between_m32s(0, lanes as u32).mask())
+}
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+fn prefetch(address: *const f32) {
+    // SAFETY: a prefetch never faults, and every x86-64 processor has it.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
 }

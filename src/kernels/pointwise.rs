@@ -22,8 +22,9 @@ fn polynomial<S: Simd, const N: usize>(simd: S, coefficients: &[f32; N], x: S::f
 
 #[inline(always)]
 fn gelu_lanes<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    // In this order of operands a NaN stays a NaN.
-    let floored = simd.max_f32s(simd.splat_f32s(-TAIL), x);
+    // Not `max`, which on some processors would turn a NaN into a plausible number.
+    let floor = simd.splat_f32s(-TAIL);
+    let floored = simd.select_f32s(simd.less_than_f32s(x, floor), floor, x);
     let clamped = simd.min_f32s(simd.splat_f32s(TAIL), floored);
     let square = simd.mul_f32s(clamped, clamped);
     let ratio = simd.div_f32s(polynomial(simd, &P, square), polynomial(simd, &Q, square));
@@ -81,30 +82,6 @@ impl WithSimd for Fold<'_> {
             }
         }
     }
-}
-
-/// `out += scale * x`.
-#[inline]
-pub(super) fn add_scaled(isa: Isa, out: &mut [f32], scale: f32, x: &[f32]) {
-    struct AddScaled<'a>(&'a mut [f32], f32, &'a [f32]);
-
-    impl WithSimd for AddScaled<'_> {
-        type Output = ();
-
-        #[inline(always)]
-        fn with_simd<S: Simd>(self, simd: S) {
-            let ((out, out_tail), (x, x_tail)) = (S::as_mut_simd_f32s(self.0), S::as_simd_f32s(self.2));
-            for (out, &x) in out.iter_mut().zip(x) {
-                *out = simd.mul_add_e_f32s(simd.splat_f32s(self.1), x, *out);
-            }
-            for (out, x) in out_tail.iter_mut().zip(x_tail) {
-                *out += self.1 * x;
-            }
-        }
-    }
-
-    assert_eq!(out.len(), x.len());
-    isa.arch.dispatch(AddScaled(out, scale, x));
 }
 
 #[cfg(test)]

@@ -5,10 +5,8 @@
 
 use std::ops::Range;
 
-use ndarray::{ArrayView3, ArrayViewMut3};
-
 use super::basis::{Basis, matrix, matrix_mut};
-use super::pointwise::add_scaled;
+use super::mode::Mode;
 use super::{Buffer, Isa, Start, matmul};
 use crate::error::Result;
 
@@ -149,9 +147,9 @@ impl Mixer {
         let (line, slab) = (2 * spectral.inputs, row_reach * 4 * spectral.inputs);
         let slabs = &mut self.slabs[..from.time.points() * slab];
         for (signal, slab) in input.chunks_exact_mut(from.rows.points() * line).zip(slabs.chunks_exact_mut(slab)) {
-            from.rows.analyse(isa, signal, coefficients_mut(slab, row_reach, line));
+            from.rows.analyse(isa, signal, matrix_mut(slab, row_reach, 2 * line));
         }
-        from.time.analyse(isa, slabs, coefficients_mut(&mut self.spectra[0], time_reach, slab));
+        from.time.analyse(isa, slabs, matrix_mut(&mut self.spectra[0], time_reach, 2 * slab));
 
         self.mix(isa, geometry, spectral, column_frequency);
         let [spare, mixed] = &mut self.spectra;
@@ -167,96 +165,30 @@ impl Mixer {
 
         let (line, slab) = (2 * spectral.width(), row_reach * 4 * spectral.width());
         let slabs = &mut self.slabs[..to.time.points() * slab];
-        to.time.synthesise(isa, coefficients(mixed, time_reach, slab), slabs);
+        to.time.synthesise(isa, matrix(mixed, time_reach, 2 * slab), slabs);
         for (signal, slab) in output.chunks_exact_mut(to.rows.points() * line).zip(slabs.chunks_exact(slab)) {
-            to.rows.synthesise(isa, coefficients(slab, row_reach, line), signal);
+            to.rows.synthesise(isa, matrix(slab, row_reach, 2 * line), signal);
         }
     }
 
     /// Multiplies each mode of `spectra[0]` by its weights, into `spectra[1]`.
     fn mix(&mut self, isa: Isa, geometry: &Geometry, spectral: &Spectral, column_frequency: usize) {
         let Spectral { inputs, outputs, .. } = *spectral;
-        let row_reach = geometry.rows.reach();
-        let scale = geometry.inverse_scale(column_frequency) as f32;
+        let (row_reach, scale) = (geometry.rows.reach(), geometry.inverse_scale(column_frequency) as f32);
         let [spectrum, mixed] = &mut self.spectra;
         let mixed = &mut mixed[..geometry.time.reach() * row_reach * 8 * outputs];
         mixed.fill(0.0);
 
         let first = column_frequency * geometry.time.frequencies.len() * geometry.rows.frequencies.len();
-        let modes =
-            geometry.time.frequencies.iter().flat_map(|&t| geometry.rows.frequencies.iter().map(move |&r| (t, r)));
-        for ((time, row), weights) in modes.zip(spectral.weights.chunks_exact(2 * inputs * outputs).skip(first)) {
-            let mode = &mut self.mode[..4 * inputs];
-            mode.fill(0.0);
-            let (upper, lower) = mode.split_at_mut(2 * inputs);
-            let (im, re) = lower.split_at_mut(inputs);
-            for term in terms(time, row, row_reach) {
-                let (z_re, z_im) = spectrum[term.index * 2 * inputs..][..2 * inputs].split_at(inputs);
-                term.add(isa, 1.0, (re, im), (z_re, z_im));
-            }
-            upper[..inputs].copy_from_slice(re);
-            add_scaled(isa, &mut upper[inputs..], -1.0, im);
-
-            let product = &mut self.product[..2 * outputs];
-            matmul(
-                isa,
-                matrix_mut(product, 2, outputs),
-                Start::Zero,
-                matrix(mode, 2, 2 * inputs),
-                matrix(weights, 2 * inputs, outputs),
-            );
-            for term in terms(time, row, row_reach) {
-                let out = mixed[term.index * 2 * outputs..][..2 * outputs].split_at_mut(outputs);
-                term.conjugate().add(isa, scale, out, product.split_at(outputs));
+        let mut weights = spectral.weights.chunks_exact(2 * inputs * outputs).skip(first);
+        for &time in &geometry.time.frequencies {
+            for (&row, weights) in geometry.rows.frequencies.iter().zip(&mut weights) {
+                let mode = Mode::new(time, row, row_reach);
+                mode.gather(isa, spectrum, &mut self.mode[..4 * inputs]);
+                let (a, b) = (matrix(&self.mode, 2, 2 * inputs), matrix(weights, 2 * inputs, outputs));
+                matmul(isa, matrix_mut(&mut self.product, 2, outputs), Start::Zero, a, b);
+                mode.scatter(isa, scale, &self.product[..2 * outputs], mixed);
             }
         }
     }
-}
-
-/// One of the four real-basis coefficients that make up a mode, and its factor of ±1 or ±i.
-#[derive(Clone, Copy)]
-struct Term {
-    index: usize,
-    sign: f32,
-    imaginary: bool,
-}
-
-/// Along each axis the mode at `±k` is `part 0 ± i · part 1`.
-fn terms(time: i64, row: i64, row_reach: usize) -> impl Iterator<Item = Term> {
-    let (time_sign, row_sign) = (time.signum() as f32, row.signum() as f32);
-    let term = move |time_part: usize, row_part: usize, sign: f32| Term {
-        index: ((2 * time.unsigned_abs() as usize + time_part) * row_reach + row.unsigned_abs() as usize) * 2
-            + row_part,
-        sign,
-        imaginary: time_part != row_part,
-    };
-    [term(0, 0, 1.0), term(0, 1, row_sign), term(1, 0, time_sign), term(1, 1, -time_sign * row_sign)]
-        .into_iter()
-        .filter(|term| term.sign != 0.0)
-}
-
-impl Term {
-    fn conjugate(self) -> Self {
-        Self { sign: if self.imaginary { -self.sign } else { self.sign }, ..self }
-    }
-
-    /// `out += scale · factor · z`, on (real, imaginary) pairs.
-    fn add(self, isa: Isa, scale: f32, out: (&mut [f32], &mut [f32]), z: (&[f32], &[f32])) {
-        let scale = scale * self.sign;
-        if self.imaginary {
-            add_scaled(isa, out.0, -scale, z.1);
-            add_scaled(isa, out.1, scale, z.0);
-        } else {
-            add_scaled(isa, out.0, scale, z.0);
-            add_scaled(isa, out.1, scale, z.1);
-        }
-    }
-}
-
-fn coefficients(values: &[f32], frequencies: usize, width: usize) -> ArrayView3<'_, f32> {
-    ArrayView3::from_shape((frequencies, 2, width), values).expect("buffers are sized with the plan")
-}
-
-fn coefficients_mut(values: &mut [f32], frequencies: usize, width: usize) -> ArrayViewMut3<'_, f32> {
-    ArrayViewMut3::from_shape((frequencies, 2, width), values).expect("buffers are sized with the plan")
 }

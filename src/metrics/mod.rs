@@ -7,6 +7,8 @@
 mod scorer;
 mod spectrum;
 mod sums;
+#[cfg(test)]
+mod tests;
 mod totals;
 
 use serde::Serialize;

@@ -133,14 +133,13 @@ impl Forecaster {
 }
 
 impl Network {
-    fn forward(&mut self, window: &Clip, mut forecast: ArrayViewMut4<f32>) -> Result<()> {
-        const CONTIGUOUS: &str = "clips are contiguous";
+    fn forward(&mut self, window: &Clip, forecast: ArrayViewMut4<f32>) -> Result<()> {
+        let (values, forecast) = window.as_slice().zip(forecast.into_slice()).expect("clips are contiguous");
         match self {
-            Self::Fused(engine) => engine.run(window.view(), forecast),
+            Self::Fused(engine) => engine.run(values, forecast),
             Self::Plain(network, device) => {
-                let window = Tensor::from_slice(window.as_slice().expect(CONTIGUOUS), window.shape(), device)?;
-                let values = network.forward(&window.unsqueeze(0)?)?.flatten_all()?.to_vec1()?;
-                forecast.as_slice_mut().expect(CONTIGUOUS).copy_from_slice(&values);
+                let window = Tensor::from_slice(values, window.shape(), device)?;
+                forecast.copy_from_slice(&network.forward(&window.unsqueeze(0)?)?.flatten_all()?.to_vec1()?);
             }
         }
         Ok(())

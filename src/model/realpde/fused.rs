@@ -28,11 +28,11 @@ impl Affine {
     }
 
     fn stage(&self, gelu: bool) -> Result<Stage> {
-        Ok(Stage {
-            weights: rounded(&self.weights)?,
-            bias: self.bias.iter().map(|&value| value as f32).collect(),
+        Stage::new(
+            self.weights.mapv(|value| value as f32).view(),
+            self.bias.iter().map(|&value| value as f32).collect(),
             gelu,
-        })
+        )
     }
 }
 

@@ -1,0 +1,69 @@
+//! A matrix product with few columns, as dot products.
+
+use ndarray::{ArrayView2, ArrayViewMut2};
+use pulp::{Simd, WithSimd};
+
+use super::{Isa, Start, first_lanes};
+
+/// Dot products in flight, to hide the latency of each.
+const ROWS: usize = 4;
+
+/// `out = start + a · b`, where the shapes agree and the rows of `a` and columns of `b` are contiguous.
+#[inline(never)]
+pub(super) fn dots(isa: Isa, mut out: ArrayViewMut2<f32>, start: Start, a: ArrayView2<f32>, b: ArrayView2<f32>) {
+    isa.arch.dispatch(Dots { out: out.view_mut(), start, a: a.view(), b: b.view() });
+}
+
+struct Dots<'a> {
+    out: ArrayViewMut2<'a, f32>,
+    start: Start<'a>,
+    a: ArrayView2<'a, f32>,
+    b: ArrayView2<'a, f32>,
+}
+
+impl WithSimd for Dots<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "constant ranges unroll, and keep the sums in registers")]
+    fn with_simd<S: Simd>(mut self, simd: S) {
+        let (rows, depth) = self.a.dim();
+        let (keep, bias) = self.start.parts();
+        let whole = depth - depth % S::F32_LANES;
+        let mask = first_lanes(simd, depth - whole);
+        for first in (0..rows).step_by(ROWS) {
+            let mut a = [self.a.as_ptr(); ROWS];
+            for r in 0..ROWS {
+                // A last, short block repeats its last row.
+                a[r] = a[r].wrapping_offset((first + r).min(rows - 1) as isize * self.a.strides()[0]);
+            }
+            for column in 0..self.b.ncols() {
+                let b = self.b.as_ptr().wrapping_offset(column as isize * self.b.strides()[1]);
+                let mut sums = [simd.splat_f32s(0.0); ROWS];
+                // SAFETY: each of `a` and `b` starts `depth` contiguous values.
+                unsafe {
+                    for at in (0..whole).step_by(S::F32_LANES) {
+                        let factor = b.add(at).cast::<S::f32s>().read_unaligned();
+                        for r in 0..ROWS {
+                            sums[r] =
+                                simd.mul_add_e_f32s(factor, a[r].add(at).cast::<S::f32s>().read_unaligned(), sums[r]);
+                        }
+                    }
+                    if whole < depth {
+                        let factor = simd.mask_load_ptr_f32s(mask, b.add(whole));
+                        for r in 0..ROWS {
+                            sums[r] =
+                                simd.mul_add_e_f32s(factor, simd.mask_load_ptr_f32s(mask, a[r].add(whole)), sums[r]);
+                        }
+                    }
+                }
+                let bias = bias.map_or(0.0, |bias| bias[column]);
+                for r in 0..ROWS {
+                    if let Some(out) = self.out.get_mut((first + r, column)) {
+                        *out = simd.reduce_sum_f32s(sums[r]) + bias + if keep { *out } else { 0.0 };
+                    }
+                }
+            }
+        }
+    }
+}

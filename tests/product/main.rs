@@ -1,0 +1,12 @@
+//! The product as its users meet it: mostly the real binary, on files and loopback sockets of its own.
+
+mod checkpoints;
+mod data;
+mod networks;
+mod recordings;
+mod rig_files;
+#[cfg(unix)]
+mod serial;
+#[cfg(unix)]
+mod streams;
+mod support;

@@ -1,0 +1,127 @@
+//! Recordings, whole and damaged, and their export.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use proptest::prelude::*;
+use wakecast::event::Event;
+use wakecast::formats::recording::{FORMAT_VERSION, Manifest, Recording};
+use wakecast::formats::{self, Stream};
+use wakecast::queue::WhenFull;
+use wakecast::record::{Entry, Preamble, Recorder};
+use wakecast::wire::{Layout, Message, SampleType};
+
+use crate::support::*;
+
+/// Records each batch as at least one chunk of its own. Returns the folder.
+fn record(parent: &Path, batches: &[Vec<Message>]) -> PathBuf {
+    let stream = Stream {
+        name: "piv".into(),
+        channels: names("v,u"),
+        units: [("u".into(), "m/s".into())].into(),
+        counter_bits: Some(16),
+    };
+    let manifest = Manifest {
+        format_version: FORMAT_VERSION,
+        wakecast_version: "0".into(),
+        model: "model".into(),
+        model_sha256: "0".into(),
+        model_format_version: 1,
+        grid: GRID,
+        stride: 3,
+        rounds: 1,
+        constants: Default::default(),
+        sources: vec![stream],
+        monitored: 0,
+    };
+    let recorder = Recorder::start(parent, Preamble { manifest, rig_file: String::new() }).unwrap();
+    let mut count = 0;
+    for batch in batches {
+        for message in batch {
+            recorder.inlet.record(
+                Entry::Frame { source: 0, rejected: false, message: Arc::new(message.clone()) },
+                WhenFull::Wait,
+            );
+        }
+        count += batch.len() as u64;
+        wait_until(|| recorder.frames() == count);
+    }
+    let folder = recorder.folder.clone();
+    recorder.finish(|_| Arc::new(Event::Notice { message: "end".into() }.encode())).1.unwrap();
+    folder
+}
+
+pub fn read_frames(path: &Path) -> wakecast::Result<Vec<Message>> {
+    let mut frames = Vec::new();
+    for trajectory in formats::open(path)? {
+        trajectory.read(|message| {
+            frames.push(message);
+            Ok(())
+        })?;
+    }
+    Ok(frames)
+}
+
+#[test]
+fn an_export_has_a_file_for_each_stretch_with_the_samples_bit_for_bit() {
+    for sample in [SampleType::F32, SampleType::F64, SampleType::U16, SampleType::I16, SampleType::U8] {
+        let message = |number: i64, sent_as: i64| {
+            let mut message =
+                Message::zeroed(Layout { sample, channels: 2, grid: GRID }, sent_as, number as f64 / 7.0).unwrap();
+            message.samples_mut().iter_mut().zip(number..).for_each(|(byte, count)| *byte = (count * 37) as u8);
+            message
+        };
+        let lab = Lab::new();
+        // A wrap, a swap, a repeat and a gap.
+        let arrived = (65530..65540).chain([65541, 65540, 65541]).chain(65550..67000);
+        let folder = record(&lab.path("runs"), &[arrived.map(|number| message(number, number % 65536)).collect()]);
+        let files = lab.json(&format!("export {} -o out", folder.display()))["files"].clone();
+        assert_eq!((files.as_array().unwrap().len(), &files[1]["first_frame"]), (2, &65550.into()));
+
+        let expected: Vec<_> = (65530..65542).chain(65550..67000).map(|number| message(number, number)).collect();
+        assert!(read_frames(&lab.path("out")).unwrap() == expected, "{sample}");
+        let stream = &formats::open(&lab.path("out")).unwrap()[0].stream;
+        assert_eq!((&stream.channels, stream.units["u"].as_str()), (&names("v,u"), "m/s"));
+        lab.refuses(&format!("export {} -o out", folder.display()), &["piv-00000.h5", "exists already"]);
+    }
+}
+
+#[test]
+fn two_runs_in_one_second_get_a_folder_each() {
+    let lab = Lab::new();
+    let folders: std::collections::BTreeSet<_> = (0..3).map(|_| record(&lab.path("runs"), &[vec![frame(0)]])).collect();
+    assert_eq!(folders.len(), 3);
+    lab.refuses("export runs -o out", &["name one run's folder"]);
+}
+
+#[test]
+fn a_cut_or_a_flipped_bit_never_yields_a_corrupt_frame() {
+    let lab = Lab::new();
+    let frames: Vec<_> = (0..12).map(frame).collect();
+    let folder = record(&lab.path("runs"), &frames.iter().map(|frame| vec![frame.clone()]).collect::<Vec<_>>());
+    let bytes = std::fs::read(folder.join("000000.mcap")).unwrap();
+    let place = |frame: &Message| bytes.windows(frame.bytes().len()).position(|found| found == frame.bytes()).unwrap();
+    let read = |bytes: &[u8]| {
+        lab.write("damaged.mcap", bytes);
+        read_frames(&lab.path("damaged.mcap"))
+    };
+
+    proptest!(seeded(300), |(length in place(&frames[0])..bytes.len())| {
+        let whole = frames.iter().filter(|frame| place(frame) + frame.bytes().len() <= length).count();
+        prop_assert_eq!(read(&bytes[..length]).unwrap(), &frames[..whole]);
+    });
+    proptest!(seeded(1000), |(at in 0..bytes.len(), bit in 0..8u8)| {
+        let mut damaged = bytes.clone();
+        damaged[at] ^= 1u8 << bit;
+        match read(&damaged) {
+            Ok(found) => prop_assert!(found.iter().all(|frame| frames.contains(frame))),
+            Err(error) => prop_assert!(at < place(&frames[0]), "{error}"),
+        }
+    });
+
+    let mut damaged = bytes.clone();
+    damaged[place(&frames[4]) + 40] ^= 1;
+    assert_eq!(read(&damaged).unwrap(), [&frames[..4], &frames[5..]].concat());
+    let notes = Recording::open(&lab.path("damaged.mcap")).unwrap().read(|_| Ok(())).unwrap();
+    assert!(notes[0].contains("1 damaged chunks"));
+}
