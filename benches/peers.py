@@ -35,7 +35,7 @@ SIZES = {
 
 def dft(period: int, frequencies: list[int]) -> Tensor:
     """The complex (frequency, point) table."""
-    return torch.fft.fft(torch.eye(period, dtype=torch.cdouble))[frequencies].to(torch.cfloat)  # type: ignore[no-any-return]
+    return torch.fft.fft(torch.eye(period, dtype=torch.cdouble))[frequencies].to(torch.cfloat)
 
 
 def as_real(table: Tensor) -> Tensor:

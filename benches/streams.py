@@ -27,7 +27,7 @@ def stream(size: Size, frames: NDArray[Any], rate: int, seconds: int, folder: Pa
     source = "[[source]]\nkind = 'zenoh'\nkey = 'rig/piv'"
     (folder / "rig.toml").write_text(f"model = '{model}'\nstride = 1\nzenoh.listen = ['{endpoint}']\n{source}")
 
-    command = [BINARY, "run", folder / "rig.toml", "--json"]
+    command = [str(BINARY), "run", str(folder / "rig.toml"), "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as daemon, ThreadPoolExecutor() as reader:
         assert daemon.stdout
         recording = json.loads(daemon.stdout.readline())["recording"]

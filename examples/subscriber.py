@@ -45,7 +45,8 @@ def main() -> None:
 
     with connect(options.connect) as session:
         session.declare_subscriber(f"wakecast/{options.name}/forecast/1", show_forecast)
-        for sample in session.declare_subscriber(f"wakecast/{options.name}/*"):
+        events = session.declare_subscriber(f"wakecast/{options.name}/*")
+        for sample in events:
             event = json.loads(sample.payload.to_string())
             print(f"{describe(event)}\n", end="", flush=True)
             if event["event"] == "summary":
