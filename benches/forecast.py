@@ -17,7 +17,7 @@ from peers import SIZES, median_ms
 def compare_forecasts(shape: str, peer_script: Path, folder: Path) -> None:
     printed = subprocess.run([sys.executable, peer_script, shape, folder], capture_output=True, text=True, check=True)
     peers = {name: result["ms"] for name, result in json.loads(printed.stdout.splitlines()[-1]).items()}
-    model = import_checkpoint(folder / "checkpoint.pth", SIZES[shape], measured=2)
+    model = import_checkpoint(folder / "checkpoint.pth", SIZES[shape], sensed=2)
     ours = wakecast("bench", model, "--device=cpu")
     wakecast("predict", model, folder / "input.npy", "-o", folder / "ours.npy", "--device=cpu")
     expected = np.load(folder / "output.npy")

@@ -11,10 +11,10 @@ from torch_fno import Size
 BINARY = Path(__file__).parents[1] / "target/release/wakecast"
 
 
-def wakecast(*arguments: object) -> dict[str, Any]:
+def measured(*arguments: object) -> dict[str, Any]:
     """A command's JSON result, with its `wall_s` and `peak_mb` as GNU time measures them."""
     with tempfile.NamedTemporaryFile("r") as usage:
-        command = ["time", "-o", usage.name, "-f", "%e %M", str(BINARY), *map(str, arguments), "--json"]
+        command = ["time", "-o", usage.name, "-f", "%e %M", *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode:
             raise SystemExit(done.stderr)
@@ -23,15 +23,19 @@ def wakecast(*arguments: object) -> dict[str, Any]:
     return result | {"wall_s": seconds, "peak_mb": kibibytes * 1024 / 1e6}
 
 
-def import_checkpoint(checkpoint: Path, size: Size, measured: int) -> Path:
-    """Imports a network whose first `measured` channels are what a rig measures."""
+def wakecast(*arguments: object) -> dict[str, Any]:
+    return measured(BINARY, *arguments, "--json")
+
+
+def import_checkpoint(checkpoint: Path, size: Size, sensed: int) -> Path:
+    """Imports a network whose first `sensed` channels are what a rig measures."""
     names = [*"uvp", *(f"c{index}" for index in range(3, 16))]
     model = checkpoint.with_suffix(".safetensors")
     frames = [f"--window={size.frames}", f"--horizon={size.frames}", f"--grid={size.rows}x{size.columns}"]
     channels = {
         "inputs": names[: size.inputs],
         "outputs": names[: size.outputs],
-        "unmeasured": names[measured : size.outputs] or ["none"],
+        "unmeasured": names[sensed : size.outputs] or ["none"],
     }
     wakecast(
         "import",

@@ -20,7 +20,7 @@ from torch_fno import Fno, Size
 
 def stream(size: Size, frames: NDArray[Any], rate: int, seconds: int, folder: Path) -> None:
     torch.save(Fno(size).state_dict(), folder / "checkpoint.pth")
-    model = import_checkpoint(folder / "checkpoint.pth", size, measured=frames.shape[-1])
+    model = import_checkpoint(folder / "checkpoint.pth", size, sensed=frames.shape[-1])
     np.save(folder / "frames.npy", frames)
     with socket.create_server(("127.0.0.1", 0)) as server:
         endpoint = f"tcp/127.0.0.1:{server.getsockname()[1]}"

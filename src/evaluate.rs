@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use crate::error::{Error, InFile, Result, bail};
 use crate::formats::Trajectory;
 use crate::model::{Forecaster, Task};
-use crate::monitor::{Binding, Findings, Monitor, Responder, Settings, name_channels};
+use crate::monitor::{Binding, Findings, Monitor, Responder, Settings, adapt_stored};
 
 /// Frames that the reader may be ahead of the model, in bytes.
 const READ_AHEAD_BYTES: usize = 16 << 20;
@@ -29,7 +29,7 @@ impl Evaluation {
         constants: &BTreeMap<String, f32>,
     ) -> Result<Self> {
         let bind = |trajectory| {
-            let trajectory = name_channels(task, trajectory)?;
+            let trajectory = adapt_stored(task, trajectory)?;
             Binding::of_stored(task, &trajectory, constants).map(|binding| (trajectory, binding))
         };
         let runs = data.into_iter().map(bind).collect::<Result<Vec<_>>>()?;

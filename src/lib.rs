@@ -11,7 +11,7 @@
 //! | [`monitor`] | Frames and forecasts in, requests and scores out. No I/O, no clock, no threads |
 //! | [`event`], [`network`] | What a run reports; zenoh sessions |
 //! | [`source`], [`record`], [`publish`] | I/O, each behind a bounded, counted queue |
-//! | [`evaluate`] | Offline work |
+//! | [`evaluate`], [`train`], [`plot`] | Offline work |
 //! | [`daemon`] | Rig file, threads, shutdown |
 //! | [`cli`] | Arguments, terminal output, exit codes |
 
@@ -31,11 +31,13 @@ pub mod metrics;
 pub mod model;
 pub mod monitor;
 pub mod network;
+pub mod plot;
 pub mod publish;
 pub mod queue;
 pub mod record;
 pub mod source;
 mod threads;
+pub mod train;
 pub mod wire;
 
 pub use error::{Error, Result};

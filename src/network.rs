@@ -30,7 +30,11 @@ impl Endpoints {
     /// Checks the endpoints and the file, and gives the configuration to open.
     pub fn configuration(&self) -> Result<Config> {
         for (key, endpoints) in [("listen", &self.listen), ("connect", &self.connect)] {
-            let known = |endpoint: &EndPoint| ["tcp", "tls"].contains(&endpoint.protocol().as_str());
+            let known = |endpoint: &EndPoint| {
+                let has_port =
+                    endpoint.address().as_str().rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+                has_port && ["tcp", "tls"].contains(&endpoint.protocol().as_str())
+            };
             if let Some(bad) =
                 endpoints.iter().find(|endpoint| !endpoint.parse().is_ok_and(|endpoint| known(&endpoint)))
             {

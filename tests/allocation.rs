@@ -36,7 +36,7 @@ fn a_forecast_allocates_nothing() {
     let task = Task { window: 6, horizon: 6, grid: Grid { rows: 13, columns: 18 }, ..Preset::Cylinder.task() };
     let checkpoint =
         Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/reference/realpdebench-flow/checkpoint.pth");
-    let model = model::import(&checkpoint, None, task.clone()).unwrap();
+    let model = model::import(&checkpoint, None, task.clone(), &Default::default()).unwrap();
     let (window, mut forecast) = (task.grid.clip(6, 3), task.forecast_clip(2).unwrap());
     rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap().install(|| {
         let mut forecaster = Forecaster::new(&model, &Backend::Fused(Isa::best())).unwrap();

@@ -93,12 +93,7 @@ fn time_scoring(task: &Task, forecast: &Clip, truth: &Clip, seconds: f64) -> Res
     let planes =
         |lead, channel: usize| (clip_plane(forecast, lead, places[channel]), clip_plane(truth, lead, places[channel]));
     let timing = time(seconds, || {
-        let mut window = scorer.window();
-        for (lead, channel) in ndarray::indices((leads, places.len())) {
-            let (forecast, truth) = planes(lead, channel);
-            scorer.score(&mut window, (lead, channel), forecast, truth, Some(planes(0, channel).1));
-        }
-        scorer.complete(window, planes);
+        scorer.add(planes, |channel| Some(planes(0, channel).1));
         std::hint::black_box(scorer.report());
         Ok(())
     })?;

@@ -7,7 +7,7 @@ use super::options::{parse_count, parse_name, parse_positive, protect_inputs};
 use super::show::{Output, note};
 use crate::error::{Error, Result, bail};
 use crate::frame::Grid;
-use crate::model::{self, Preset, Task};
+use crate::model::{self, ImportHints, Preset, Task};
 
 /// Turn a PyTorch checkpoint and its normaliser into a model file.
 ///
@@ -47,6 +47,12 @@ pub(super) struct Import {
     /// Seconds between frames.
     #[arg(long, value_name = "SECONDS", value_parser = parse_positive)]
     dt: Option<f64>,
+    /// The release of neuraloperator that trained it, or `later`. Asked for if it matters.
+    #[arg(long, value_name = "VERSION")]
+    trained_with: Option<String>,
+    /// neuraloperator's `domain_padding`, for a checkpoint saved without its constructor's arguments.
+    #[arg(long, value_name = "FRACTION")]
+    padding: Option<f64>,
 }
 
 impl Import {
@@ -59,7 +65,12 @@ impl Import {
         };
         let stats = Some(stats).filter(|stats| !stats.as_os_str().eq_ignore_ascii_case("none"));
         protect_inputs(&self.output, stats.into_iter().chain([Path::new(&self.checkpoint)]))?;
-        let model = model::import(&self.checkpoint, stats, self.task()?)?;
+        let model = model::import(
+            &self.checkpoint,
+            stats,
+            self.task()?,
+            &ImportHints { trained_with: self.trained_with.clone(), padding: self.padding },
+        )?;
         model.save(&self.output)?;
         note(format!("wrote {}", self.output.display()));
         show_model(&model, output)

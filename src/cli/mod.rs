@@ -10,11 +10,14 @@ mod inspect;
 mod options;
 mod play;
 mod predict;
+mod protocol;
 mod run;
 mod score;
 mod show;
 mod signals;
 mod status;
+mod train;
+mod training;
 
 use std::process::ExitCode;
 
@@ -38,6 +41,8 @@ enum Command {
     Run(run::Run),
     Check(check::Check),
     Import(import::Import),
+    Train(train::Train),
+    Protocol(protocol::Protocol),
     Eval(eval::Eval),
     Predict(predict::Predict),
     Score(score::Score),
@@ -55,6 +60,8 @@ pub fn main() -> ExitCode {
         Command::Run(command) => command.execute(output),
         Command::Check(command) => command.execute(output),
         Command::Import(command) => command.execute(output),
+        Command::Train(command) => command.execute(output),
+        Command::Protocol(command) => command.execute(output),
         Command::Eval(command) => command.execute(output),
         Command::Predict(command) => command.execute(output),
         Command::Score(command) => command.execute(output),

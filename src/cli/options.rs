@@ -1,11 +1,13 @@
 //! Options that several commands share.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 
 use super::show::note;
 use crate::error::{Error, Result, bail};
+use crate::formats::{self, Part, Trajectory};
 use crate::kernels::Isa;
 use crate::model::{Backend, DeviceChoice, Forecaster, Model};
 
@@ -42,6 +44,30 @@ impl Compute {
     }
 }
 
+/// How stored data is taken.
+#[derive(Args)]
+#[command(next_help_heading = "Reading the data")]
+pub(super) struct DataOptions {
+    /// The value of a model input that the data lacks; may be repeated.
+    #[arg(long = "constant", value_name = "NAME=VALUE", value_parser = parse_constant)]
+    constants: Vec<(String, f32)>,
+    /// Keep every N-th row and column.
+    #[arg(long, value_name = "N", value_parser = parse_count, default_value_t = 1)]
+    subsample: usize,
+}
+
+impl DataOptions {
+    /// At least one trajectory for each path.
+    pub fn open(&self, paths: &[PathBuf], part: Part) -> Result<Vec<Trajectory>> {
+        let data = paths.iter().map(|path| formats::open_part(path, part)).collect::<Result<Vec<_>>>()?;
+        Ok(data.into_iter().flatten().map(|trajectory| trajectory.subsampled(self.subsample)).collect())
+    }
+
+    pub fn constants(&self) -> BTreeMap<String, f32> {
+        self.constants.iter().cloned().collect()
+    }
+}
+
 /// The cells for `mvpe`.
 #[derive(Args)]
 pub(super) struct Probes {
@@ -56,7 +82,7 @@ fn parse_cell(text: &str) -> Result<(usize, usize), &'static str> {
     cell.ok_or("expected ROW,COLUMN, such as 32,80")
 }
 
-pub(super) fn parse_constant(text: &str) -> Result<(String, f32), &'static str> {
+fn parse_constant(text: &str) -> Result<(String, f32), &'static str> {
     let constant =
         text.split_once('=').and_then(|(name, value)| Some((name.trim().to_owned(), value.trim().parse().ok()?)));
     constant.ok_or("expected NAME=VALUE, such as re=1781")
@@ -72,6 +98,10 @@ pub(super) fn parse_positive(text: &str) -> Result<f64, &'static str> {
         .ok()
         .filter(|value: &f64| value.is_normal() && *value > 0.0)
         .ok_or("expected a positive number, such as 0.5")
+}
+
+pub(super) fn parse_share(text: &str) -> Result<f64, &'static str> {
+    text.trim().parse().ok().filter(|value| (0.0..=1.0).contains(value)).ok_or("expected a number from 0 to 1")
 }
 
 /// One name of a list that is typed with commas.

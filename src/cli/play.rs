@@ -2,8 +2,6 @@
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -12,7 +10,7 @@ use zenoh::qos::CongestionControl;
 
 use super::options::{parse_count, parse_name, parse_positive};
 use super::show::{Output, note, progress_bar};
-use super::signals::until_stopped;
+use super::signals::polling_for_stop;
 use crate::error::{Error, Result, bail};
 use crate::formats::{self, Trajectory};
 use crate::network::{Endpoints, check_key, unavailable};
@@ -65,25 +63,15 @@ impl Play {
         if rate < 1e-3 {
             bail!("`--rate` must be at least 0.001");
         }
-        let (frames, elapsed) = until_stopped(async |stop| {
-            let stopped = Arc::new(AtomicBool::new(false));
-            let flag = stopped.clone();
-            tokio::spawn(async move {
-                stop.await;
-                flag.store(true, Ordering::Relaxed);
-            });
-            let stopped = || stopped.load(Ordering::Relaxed);
-            match &self.serial {
-                Some(path) => {
-                    let failed = |cause| Error::Unavailable(format!("serial port {path}: {cause}"));
-                    let mut port = open_port(path, self.baud, PATIENCE)?;
-                    let sent = self.pace(&data, rate, &stopped, |message| {
-                        port.write_all(&serial::packet(&message)).map_err(failed)
-                    })?;
-                    port.flush().map_err(failed).map(|()| sent)
-                }
-                None => self.over_zenoh(&data, rate, &stopped),
+        let (frames, elapsed) = polling_for_stop(|stopped| match &self.serial {
+            Some(path) => {
+                let failed = |cause| Error::Unavailable(format!("serial port {path}: {cause}"));
+                let mut port = open_port(path, self.baud, PATIENCE)?;
+                let sent = self
+                    .pace(&data, rate, stopped, |message| port.write_all(&serial::packet(&message)).map_err(failed))?;
+                port.flush().map_err(failed).map(|()| sent)
             }
+            None => self.over_zenoh(&data, rate, stopped),
         })?;
         let seconds = elapsed.as_secs_f64();
         output.result(&json!({"frames_sent": frames, "seconds": seconds, "channels": channels}), || {

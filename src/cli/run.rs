@@ -33,8 +33,9 @@ impl Run {
         let recording = plan.recordings.is_some();
         let (viewer, events) = queue::bounded(VIEWER_QUEUE_BYTES);
         let printer = threads::spawn("output", move || print_events(events, output))?;
-        let outcome = until_stopped(async |stop| daemon::run(plan, backend, viewer, stop).await);
-        let unrecorded = threads::join(printer);
+        // The printer may wait for a reader without end, so signals are still heeded meanwhile.
+        let (outcome, unrecorded) =
+            until_stopped(async |stop| Ok((daemon::run(plan, backend, viewer, stop).await, threads::join(printer))))?;
         if recording && unrecorded > 0 {
             outcome.err().inspect(|error| note(format!("error: {error}")));
             return Err(Error::Unavailable(format!("{unrecorded} frames were received and not recorded")));

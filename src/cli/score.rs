@@ -59,7 +59,6 @@ impl Score {
             let planes = |lead, channel: usize| {
                 (clip_plane(&forecast, lead, places[channel]), clip_plane(&truth, lead, places[channel]))
             };
-            let mut window = scorer.window();
             for (lead, channel) in ndarray::indices((truths.frames, places.len())) {
                 let (forecast, truth) = planes(lead, channel);
                 if forecast
@@ -72,9 +71,8 @@ impl Score {
                         format!("sample {sample}, frame {lead} has NaN or infinity where the truth has a value"),
                     ));
                 }
-                scorer.score(&mut window, (lead, channel), forecast, truth, None);
             }
-            scorer.complete(window, planes);
+            scorer.add(planes, |_| None);
             bar.inc(1);
         }
         drop(bar);
@@ -82,7 +80,7 @@ impl Score {
         if report.breakdown.errors.rmse.is_none() {
             return Err(Error::file(&self.truth, "has no valid value to score against"));
         }
-        output.result(&report, || format!("windows: {}\n\n{}", report.windows, show::report(&report)))
+        output.result(&report, || format!("windows: {}\n\n{}", report.windows, show::report(&report, &[])))
     }
 
     /// The place and name of each channel to score.

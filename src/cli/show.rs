@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::error::{Error, Result};
 use crate::metrics::{Errors, Report};
-use crate::monitor::Findings;
+use crate::monitor::{Findings, RivalErrors};
 
 /// Standard output.
 #[derive(Clone, Copy)]
@@ -71,10 +71,9 @@ pub(super) fn row(label: &str, cells: impl IntoIterator<Item = String>) -> Vec<S
     std::iter::once(label.to_owned()).chain(cells).collect()
 }
 
-/// Every metric.
-pub(super) fn report(report: &Report) -> String {
+/// Every metric, and the RMSE of any rivals.
+pub(super) fn report(report: &Report, rivals: &[RivalErrors]) -> String {
     let breakdown = &report.breakdown;
-    let has_rival = breakdown.errors.persistence_rmse.is_some();
     let columns: Vec<&Errors> =
         std::iter::once(&breakdown.errors).chain(breakdown.channels.iter().map(|channel| &channel.errors)).collect();
     let metric =
@@ -83,7 +82,7 @@ pub(super) fn report(report: &Report) -> String {
         row("", std::iter::once("all".to_owned()).chain(breakdown.channels.iter().map(|channel| channel.name.clone()))),
         metric("RMSE", |errors| errors.rmse),
     ];
-    pooled.extend(has_rival.then(|| metric("  of repeating the last frame", |errors| errors.persistence_rmse)));
+
     pooled.extend([
         metric("fRMSE, low", |errors| errors.frmse_low),
         metric("fRMSE, mid", |errors| errors.frmse_mid),
@@ -105,13 +104,25 @@ pub(super) fn report(report: &Report) -> String {
     let leads = breakdown.rmse_by_lead.len();
     let mut shown: Vec<_> = (0..6).map(|step| (step * (leads - 1)).div_ceil(5)).collect();
     shown.dedup();
-    let by_lead = |label: &str, values: &[Option<f64>]| row(label, shown.iter().map(|&lead| number(values[lead])));
-    let mut ahead = vec![
-        row("frames ahead", shown.iter().map(|lead| (lead + 1).to_string())),
-        by_lead("RMSE", &breakdown.rmse_by_lead),
-    ];
-    ahead.extend(has_rival.then(|| by_lead("  of repeating the last frame", &breakdown.persistence_rmse_by_lead)));
-    format!("{}\n\n{}", table(pooled), table(ahead))
+    let by_lead = |label: &str, all: Option<f64>, values: &[Option<f64>]| {
+        row(label, [all].into_iter().chain(shown.iter().map(|&lead| values[lead])).map(number))
+    };
+    let heading = row(
+        "RMSE by frames ahead",
+        ["all".to_owned()].into_iter().chain(shown.iter().map(|lead| (lead + 1).to_string())),
+    );
+    let mut ahead = vec![heading, by_lead("forecast", breakdown.errors.rmse, &breakdown.rmse_by_lead)];
+    ahead.extend(rivals.iter().map(|rival| by_lead(rival.name.label(), rival.rmse, &rival.rmse_by_lead)));
+    let best =
+        rivals.iter().filter_map(|rival| Some((rival.rmse?, rival.name.label()))).min_by(|a, b| a.0.total_cmp(&b.0));
+    let verdict = best.zip(breakdown.errors.rmse).map(|((rival, name), own)| match own < rival {
+        true => format!(
+            "\n\nThe model's RMSE is {:.0} % below that of the best simple rival ({name}).",
+            100.0 * (1.0 - own / rival)
+        ),
+        false => format!("\n\nThe model is NO BETTER than a simple rival ({name})."),
+    });
+    format!("{}\n\n{}{}", table(pooled), table(ahead), verdict.unwrap_or_default())
 }
 
 /// The metrics, and every count that is not zero.
@@ -137,7 +148,7 @@ pub(super) fn findings(findings: &Findings) -> String {
     if findings.report.windows == 0 {
         text + "\nNOT SCORED: no window was complete"
     } else {
-        format!("{text}\n\n{}", report(&findings.report))
+        format!("{text}\n\n{}", report(&findings.report, &findings.rivals))
     }
 }
 

@@ -98,7 +98,9 @@ pub async fn run(
         publishes: outputs.zenoh.is_some().then_some(plan.prefix),
     }));
     plan.warnings.into_iter().for_each(|message| outputs.emit(Event::Notice { message }));
-    Run::new(plan.monitor, worker, watched, outputs, inputs).until(stop, arrivals, sources).await
+    Run::new(plan.monitor, worker, watched, outputs, inputs, task.dt.filter(|_| !replay))
+        .until(stop, arrivals, sources)
+        .await
 }
 
 fn open_session(plan: &mut Plan) -> Result<Option<Session>> {
@@ -127,6 +129,8 @@ fn preamble(plan: &Plan, model_sha256: &str) -> Preamble {
         model_sha256: model_sha256.into(),
         model_format_version: model::FORMAT_VERSION,
         grid: plan.model.spec().task.grid,
+        window: plan.model.spec().task.window,
+        horizon: plan.model.spec().task.horizon,
         stride: plan.settings.stride,
         rounds: plan.settings.rounds,
         constants: plan.constants.clone(),

@@ -9,7 +9,7 @@ use crate::error::{Error, Result, bail};
 use crate::formats::{self, Stream, Trajectory};
 use crate::frame::channel_names_fault;
 use crate::model::{Model, Task};
-use crate::monitor::{Binding, Monitor, Settings, name_channels};
+use crate::monitor::{Binding, Monitor, Settings, adapt_stored};
 use crate::network::{Endpoints, check_key};
 use crate::publish::KEY_ROOT;
 
@@ -229,13 +229,18 @@ fn plan_source(keys: &SourceKeys, task: Option<&Task>, rig: &Rig) -> Result<Sour
 
 /// Every trajectory under `path`, all with the same channels.
 fn open_stored(path: &Path, channels: Option<&[String]>, task: Option<&Task>) -> Result<Vec<Trajectory>> {
-    let data = formats::open(path)?;
-    let channels = match (channels, task) {
-        (Some(channels), _) => channels.to_vec(),
-        (None, Some(task)) => name_channels(task, data[0].clone())?.stream.channels,
-        (None, None) => return Ok(data),
-    };
-    data.into_iter().map(|trajectory| trajectory.with_channels(&channels)).collect()
+    let (mut channels, mut data) = (channels.map(<[String]>::to_vec), Vec::new());
+    for mut trajectory in formats::open(path)? {
+        if let Some(channels) = &channels {
+            trajectory = trajectory.with_channels(channels)?;
+        }
+        if let Some(task) = task {
+            trajectory = adapt_stored(task, trajectory)?;
+        }
+        channels.get_or_insert_with(|| trajectory.stream.channels.clone());
+        data.push(trajectory);
+    }
+    Ok(data)
 }
 
 /// Opening a port resets some boards, so this only looks for it.
@@ -245,6 +250,9 @@ fn check_port(port: &str, baud: Option<u32>) -> Result<()> {
     }
     if cfg!(unix) && !Path::new(port).exists() {
         bail!("`port`: {port} does not exist; is the device plugged in?");
+    }
+    if cfg!(unix) && (Path::new(port).is_dir() || Path::new(port).is_file()) {
+        bail!("`port`: {port} is not a device");
     }
     Ok(())
 }
@@ -285,7 +293,7 @@ fn bind(
     if let Transport::File(data) = &source.transport {
         for trajectory in data {
             Binding::of_stored(task, trajectory, constants)?;
-            if trajectory.constants != data[0].constants {
+            if trajectory.constants_for(&task.inputs, constants) != data[0].constants_for(&task.inputs, constants) {
                 bail!("{} has other constants than the files before it", trajectory.path.display());
             }
         }

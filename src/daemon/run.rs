@@ -12,7 +12,7 @@ use super::watch::Watch;
 use super::worker::Worker;
 use crate::error::{Error, Result};
 use crate::event::{Alert, AlertKind, AlertState, Dropped, Event, Status, Summary, Traffic};
-use crate::frame::{SequenceCounts, Sequencer};
+use crate::frame::{FRAMES_FOR_TIME_STEP, SequenceCounts, Sequencer, time_step, time_step_fault};
 use crate::monitor::{Forecast, Monitor};
 use crate::queue::{self, WhenFull};
 use crate::record::Recorder;
@@ -41,6 +41,9 @@ pub(super) struct Run {
     inputs: queue::Sender<Input>,
     started: Instant,
     last_score: Option<Instant>,
+    /// The model's time step, and the first sender times, until they have been compared.
+    clock_check: Option<(f64, Vec<f64>)>,
+    starving: bool,
     model_failing: bool,
     disk_failing: bool,
     recorder_drops: u64,
@@ -53,6 +56,7 @@ impl Run {
         sources: Vec<Watched>,
         outputs: Outputs,
         inputs: queue::Sender<Input>,
+        dt: Option<f64>,
     ) -> Self {
         let started = Instant::now();
         Self {
@@ -63,6 +67,8 @@ impl Run {
             inputs,
             started,
             last_score: None,
+            clock_check: dt.map(|dt| (dt, Vec::new())),
+            starving: false,
             model_failing: false,
             disk_failing: false,
             recorder_drops: 0,
@@ -151,6 +157,7 @@ impl Run {
                             self.monitor.limit_backlog(self.worker.backlog());
                         }
                         self.monitor.push(&message).expect("the intake has checked the shape");
+                        self.clock_check.iter_mut().for_each(|(_, times)| times.push(message.time()));
                     }
                     source.watch.frame(message.number(), now)
                 }
@@ -209,6 +216,15 @@ impl Run {
         let was_failing = std::mem::replace(&mut self.disk_failing, fault.is_some());
         let fault = fault.map(|cause| format!("frames are NOT being recorded: {cause}; scoring goes on"));
         self.report_change(AlertKind::Disk, was_failing, fault, "frames are being recorded again");
+
+        let fault = self.monitor.starvation();
+        let was_starving = std::mem::replace(&mut self.starving, fault.is_some());
+        self.report_change(AlertKind::Data, was_starving, fault, "frames make windows again");
+        if let Some((dt, times)) = self.clock_check.take_if(|(_, times)| times.len() >= FRAMES_FOR_TIME_STEP)
+            && let Some(fault) = time_step_fault(time_step(&times), Some(dt))
+        {
+            self.outputs.emit(Event::Notice { message: format!("by the sender's clock, {fault}") });
+        }
 
         let (windows, errors, recent) = self.monitor.progress();
         self.outputs.emit(Event::Status(Box::new(Status {

@@ -3,19 +3,23 @@
 //! Each channel is a (time, row, column) dataset under `measured_data` or, failing that, at the
 //! root. `t` and `frame`, if present, give the times and the frame numbers.
 
-use std::path::Path;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use rust_hdf5::format::messages::datatype::DatatypeMessage;
 use rust_hdf5::{H5Dataset, H5File};
 
-use super::{Reader, Trajectory, time_step};
+use super::{Reader, Trajectory};
 use crate::error::{Error, InFile, Result};
-use crate::frame::Grid;
+use crate::frame::{Grid, SIMULATED_COMBUSTION, numbers_from_times, time_step};
 use crate::wire::{Layout, Message, SampleType};
 
 pub(super) const GROUP: &str = "measured_data";
 /// A root attribute that lists the channels in their order, separated by commas.
 pub(super) const CHANNELS_ATTRIBUTE: &str = "channels";
+
+/// A root attribute with the model inputs that were constant, as JSON.
+pub(super) const CONSTANTS_ATTRIBUTE: &str = "constants";
 
 /// Frames are read about this many bytes at a time, or a stored chunk at a time if that is larger.
 const BLOCK_BYTES: usize = 4 << 20;
@@ -25,7 +29,8 @@ const MAX_FRAMES: usize = 1 << 28;
 /// Where a file keeps its frames.
 #[derive(Debug, Clone)]
 pub(super) struct Datasets {
-    names: Vec<String>,
+    /// The file and name of each dataset, in the order of the channels.
+    places: Vec<(PathBuf, String)>,
     layout: Layout,
     frames: usize,
 }
@@ -55,6 +60,11 @@ pub(super) fn describe(path: &Path) -> Result<Trajectory> {
     names.sort_by_key(|name| {
         (stated.split(',').position(|stated| stated == channel_name(name)).unwrap_or(usize::MAX), *name)
     });
+    if names.is_empty()
+        && shape_of(GROUP).is_ok_and(|shape| shape.len() == 4 && shape[3] == SIMULATED_COMBUSTION.len() as u64)
+    {
+        return describe_simulated_flame(path, &shape_of(GROUP)?);
+    }
     let Some(first) = names.first() else {
         let found = all.iter().take(8).map(String::as_str).collect::<Vec<_>>().join(", ");
         return Err(Error::file(
@@ -88,18 +98,55 @@ pub(super) fn describe(path: &Path) -> Result<Trajectory> {
     }
     layout.validate().map_err(|cause| Error::file(path, format!("a frame of `{first}` cannot be used: {cause}")))?;
 
-    let datasets = Datasets { names: names.iter().map(ToString::to_string).collect(), layout, frames };
+    let datasets =
+        Datasets { places: names.iter().map(|name| (path.to_owned(), name.to_string())).collect(), layout, frames };
     let mut trajectory = Trajectory::unnamed(path, names.len(), grid, Reader::Hdf5(datasets));
     trajectory.stream.channels = names.iter().map(|name| channel_name(name).to_owned()).collect();
     trajectory.stream.units = units;
     let dt = per_frame(&file, "t", frames).and_then(|times| time_step(&times));
-    Ok(Trajectory { named: true, frames: Some(frames), dt, ..trajectory })
+    let constants = file
+        .attr_string(CONSTANTS_ATTRIBUTE)
+        .ok()
+        .and_then(|json| serde_json::from_str(&json).ok())
+        .unwrap_or_default();
+    Ok(Trajectory { named: true, frames: Some(frames), dt, constants, ..trajectory })
+}
+
+/// RealPDEBench keeps a simulated flame's fields in one dataset, and its intensity in another folder.
+fn describe_simulated_flame(path: &Path, shape: &[u64]) -> Result<Trajectory> {
+    let images = path.with_file_name("..").join("surrogate").join(path.file_name().unwrap_or_default());
+    if !images.is_file() || images.canonicalize().ok() == path.canonicalize().ok() {
+        return Err(Error::file(
+            path,
+            format!("holds a flame's simulated fields, but its intensity, {}, is missing", images.display()),
+        ));
+    }
+    let mut flame = describe(&images)?;
+    let fits = [flame.frames.unwrap_or(0), flame.grid.rows, flame.grid.columns]
+        .iter()
+        .zip(shape)
+        .all(|(&a, &b)| a as u64 == b);
+    let (Reader::Hdf5(datasets), true) = (&mut flame.reader, fits) else {
+        return Err(Error::file(path, format!("`{GROUP}` has shape {shape:?}, unlike {}", images.display())));
+    };
+    let file = open(path)?;
+    if sample_type(&in_dataset(file.dataset(GROUP).and_then(|fields| fields.datatype()), path, GROUP)?)
+        != datasets.layout.sample
+    {
+        datasets.layout.sample = SampleType::F64;
+    }
+    datasets.places.push((path.to_owned(), GROUP.into()));
+    datasets.layout.channels += SIMULATED_COMBUSTION.len();
+    datasets.layout.validate().in_file(path)?;
+    flame.stream.channels.extend(SIMULATED_COMBUSTION.map(str::to_owned));
+    let dt = per_frame(&file, "t", datasets.frames).and_then(|times| time_step(&times)).or(flame.dt);
+    Ok(Trajectory { path: path.to_owned(), run: path.display().to_string(), dt, ..flame })
 }
 
 fn channel_name(dataset: &str) -> &str {
     match dataset.rsplit('/').next().unwrap_or(dataset) {
-        // RealPDEBench's name for its flames' OH* images.
-        "trajectory" => "intensity",
+        // RealPDEBench's names for its flames' OH* images.
+        "trajectory" | GROUP => "intensity",
         name => name,
     }
 }
@@ -132,13 +179,13 @@ fn read_f64(dataset: &H5Dataset, start: &[u64], count: &[u64]) -> rust_hdf5::Res
     }
 }
 
-/// Some frames of one channel, as samples of the given type.
+/// Some frames of one dataset, as samples of the given type.
 fn read_block(dataset: &H5Dataset, layout: Layout, first: usize, frames: usize) -> rust_hdf5::Result<Vec<u8>> {
     fn bytes<T: bytemuck::Pod>(values: Vec<T>) -> Vec<u8> {
         bytemuck::cast_slice(&values).to_vec()
     }
-    let (start, count) =
-        ([first as u64, 0, 0], [frames, layout.grid.rows, layout.grid.columns].map(|size| size as u64));
+    let (mut start, mut count) = (vec![0; dataset.ndims()?], dataset.shape()?);
+    (start[0], count[0]) = (first as u64, frames as u64);
     match layout.sample {
         SampleType::F32 => dataset.read_numeric_slice_as::<f32>(&start, &count).map(bytes),
         SampleType::U16 => dataset.read_numeric_slice_as::<u16>(&start, &count).map(bytes),
@@ -150,31 +197,39 @@ fn read_block(dataset: &H5Dataset, layout: Layout, first: usize, frames: usize) 
 
 pub(super) fn read(
     path: &Path,
-    Datasets { names, layout, frames }: &Datasets,
+    Datasets { places, layout, frames }: &Datasets,
+    range: Range<usize>,
     sink: &mut dyn FnMut(Message) -> Result<()>,
 ) -> Result<()> {
-    let file = open(path)?;
-    let datasets = names.iter().map(|name| in_dataset(file.dataset(name), path, name)).collect::<Result<Vec<_>>>()?;
-    let times = per_frame(&file, "t", *frames).unwrap_or_default();
-    let numbers = per_frame(&file, "frame", *frames).unwrap_or_default();
+    let files = places.iter().map(|(path, _)| open(path)).collect::<Result<Vec<_>>>()?;
+    let datasets = files
+        .iter()
+        .zip(places)
+        .map(|(file, (path, name))| in_dataset(file.dataset(name), path, name))
+        .collect::<Result<Vec<_>>>()?;
+    let own = &files[files.len() - 1];
+    let times = per_frame(own, "t", *frames).unwrap_or_default();
+    let stored_numbers =
+        per_frame(own, "frame", *frames).map(|numbers| numbers.iter().map(|&number| number as i64).collect());
+    let numbers: Vec<_> = stored_numbers.or_else(|| numbers_from_times(&times)).unwrap_or_default();
     // Whole chunks, so that each is decompressed once.
     let chunk = datasets[0].chunk_dims().map_or(1, |chunk| (chunk[0] as usize).clamp(1, *frames.max(&1)));
     let step = BLOCK_BYTES.div_ceil(layout.bytes()).next_multiple_of(chunk).min(MAX_BLOCK_BYTES / layout.bytes());
-    let plane = layout.bytes() / layout.channels;
-    for first in (0..*frames).step_by(step) {
-        let count = step.min(frames - first);
+    let end = range.end.min(*frames);
+    for first in (range.start..end).step_by(step) {
+        let count = step.min(end - first);
         let blocks = datasets
             .iter()
-            .zip(names)
-            .map(|(dataset, name)| in_dataset(read_block(dataset, *layout, first, count), path, name));
+            .zip(places)
+            .map(|(dataset, (path, name))| in_dataset(read_block(dataset, *layout, first, count), path, name));
         let blocks = blocks.collect::<Result<Vec<_>>>()?;
         for index in first..first + count {
-            let number = numbers.get(index).map_or(index as i64, |&number| number as i64);
-            let mut message =
-                Message::zeroed(*layout, number, times.get(index).copied().unwrap_or(f64::NAN)).in_file(path)?;
-            for (channel, block) in blocks.iter().enumerate() {
-                message.set_channel(channel, &block[(index - first) * plane..][..plane]);
-            }
+            let (number, time) =
+                (numbers.get(index).copied().unwrap_or(index as i64), times.get(index).copied().unwrap_or(f64::NAN));
+            let mut message = Message::zeroed(*layout, number, time).in_file(path)?;
+            blocks.iter().fold(0, |channel, block| {
+                message.set_channels(channel, &block[(index - first) * (block.len() / count)..][..block.len() / count])
+            });
             sink(message)?;
         }
     }

@@ -1,24 +1,27 @@
 //! Stored data. Whatever the format, it is read as the messages that a rig would have sent, a few
 //! frames at a time.
 
+mod arrow;
+mod benchmark;
 mod export;
 mod hdf5;
+mod mcap_scan;
 pub mod npy;
 pub mod recording;
 
 use std::collections::BTreeMap;
 use std::io::Read;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, InFile, Result};
-use crate::frame::{Grid, default_channel_names};
-use crate::wire::{Layout, Message};
-pub use export::{Exported, export};
+use crate::frame::{Grid, default_channel_names, time_step_fault};
+use crate::wire::Message;
+pub use benchmark::{Benchmark, Part, Subset};
+pub use export::{Exported, Layout as ExportLayout, export};
 use recording::Recording;
-
-const TIME_STEP_TOLERANCE: f64 = 0.05;
 
 /// What a sender's frames mean; the messages themselves do not say.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +43,7 @@ pub enum FileKind {
     Hdf5,
     Npy,
     Mcap,
+    Arrow,
     Folder,
     Other,
 }
@@ -60,6 +64,8 @@ impl FileKind {
             Self::Npy
         } else if at(0, mcap::MAGIC) {
             Self::Mcap
+        } else if has_extension(path, &["arrow"]) {
+            Self::Arrow
         } else {
             Self::Other
         })
@@ -83,6 +89,14 @@ pub struct Trajectory {
     pub dt: Option<f64>,
     /// Model inputs that were constant over the run.
     pub constants: BTreeMap<String, f32>,
+    /// The run or operating point that it belongs to.
+    pub run: String,
+    /// What RealPDEBench says of it, if it is in that data set's layout.
+    pub benchmark: Option<Benchmark>,
+    /// Every this many-th row and column is handed out.
+    step: usize,
+    /// The stored frames to hand out.
+    range: Range<usize>,
     /// The stored channels to hand out, if not all of them in their order.
     selection: Option<Vec<usize>>,
     reader: Reader,
@@ -91,28 +105,44 @@ pub struct Trajectory {
 #[derive(Debug, Clone)]
 enum Reader {
     Hdf5(hdf5::Datasets),
+    Arrow(arrow::Row),
     Npy { sample: usize },
     Recording(Recording),
 }
 
-/// Finds the trajectories in a file, a recording, or a folder of either.
+/// Finds the trajectories in a file, a recording, or a folder of either. Of one of RealPDEBench's
+/// scenarios, the real ones.
 pub fn open(path: &Path) -> Result<Vec<Trajectory>> {
+    open_part(path, Part::Real)
+}
+
+/// The same, with a choice of the scenario's part.
+pub fn open_part(path: &Path, part: Part) -> Result<Vec<Trajectory>> {
+    let mut found = find(&benchmark::folder_of(path, part).unwrap_or_else(|| path.to_owned()))?;
+    benchmark::annotate(&mut found)?;
+    Ok(found)
+}
+
+fn find(path: &Path) -> Result<Vec<Trajectory>> {
     match FileKind::of(path)? {
         FileKind::Hdf5 => Ok(vec![hdf5::describe(path)?]),
         FileKind::Npy => npy::describe(path),
+        FileKind::Arrow => arrow::describe(path),
         FileKind::Mcap => Ok(vec![Recording::open(path)?.trajectory()]),
         FileKind::Folder if Recording::is_in(path) => Ok(vec![Recording::open(path)?.trajectory()]),
         FileKind::Folder => {
             let mut found = Vec::new();
-            for entry in list(path, |entry| has_extension(entry, &["h5", "hdf5", "npy"]) || Recording::is_in(entry))? {
-                found.extend(open(&entry)?);
+            for entry in
+                list(path, |entry| has_extension(entry, &["h5", "hdf5", "npy", "arrow"]) || Recording::is_in(entry))?
+            {
+                found.extend(find(&entry)?);
             }
             if found.is_empty() {
-                return Err(Error::file(path, "the folder holds no .h5 or .npy file, and no recording"));
+                return Err(Error::file(path, "the folder holds no .h5, .npy or .arrow file, and no recording"));
             }
             Ok(found)
         }
-        FileKind::Other => Err(Error::file(path, "not HDF5, NPY or a wakecast recording")),
+        FileKind::Other => Err(Error::file(path, "not HDF5, NPY, Arrow or a wakecast recording")),
     }
 }
 
@@ -139,6 +169,10 @@ impl Trajectory {
             frames: None,
             dt: None,
             constants: BTreeMap::new(),
+            run: path.display().to_string(),
+            benchmark: None,
+            step: 1,
+            range: 0..usize::MAX,
             selection: None,
             reader,
         }
@@ -171,41 +205,39 @@ impl Trajectory {
         stored.chain(given).map(|(name, &value)| (name.clone(), value)).collect()
     }
 
-    /// Says so if the time step differs from a model's by more than clocks do.
+    /// Keeps every `step`-th row and column.
+    pub fn subsampled(self, step: usize) -> Self {
+        Self { grid: self.grid.subsampled(step), step: self.step.saturating_mul(step), ..self }
+    }
+
+    /// Says so if the time step differs from a model's.
     pub fn time_step_fault(&self, model: Option<f64>) -> Option<String> {
-        let (found, expected) = (self.dt?, model?);
-        ((found / expected - 1.0).abs() > TIME_STEP_TOLERANCE).then(|| {
-            format!("{}: its frames are {found:.3e} s apart, but the model's {expected:.3e} s", self.path.display())
-        })
+        time_step_fault(self.dt, model).map(|fault| format!("{}: {fault}", self.path.display()))
+    }
+
+    /// The stride and the rounds of the run that recorded it.
+    pub fn recorded_with(&self) -> Option<(usize, usize)> {
+        let Reader::Recording(Recording { manifest, .. }) = &self.reader else { return None };
+        Some((manifest.stride, manifest.rounds))
     }
 
     /// Hands each frame to `sink` in the stored order. Returns what had to be passed over, in words.
     pub fn read(&self, mut sink: impl FnMut(Message) -> Result<()>) -> Result<Vec<String>> {
-        let mut plane = Vec::new();
-        let mut selected = |stored: Message| {
-            let Some(selection) = &self.selection else { return sink(stored) };
-            let layout = Layout { channels: selection.len(), ..stored.layout() };
-            let mut message = Message::zeroed(layout, stored.number(), stored.time()).in_file(&self.path)?;
-            for (channel, &from) in selection.iter().enumerate() {
-                plane.clear();
-                stored.copy_channel(from, &mut plane);
-                message.set_channel(channel, &plane);
+        let mut prepared = |mut message: Message| {
+            if self.benchmark.as_ref().is_some_and(|benchmark| benchmark.zeros_are_missing) {
+                message.mark_zero_vectors();
+            }
+            if self.selection.is_some() || self.step > 1 {
+                message = message.select(self.selection.as_deref(), self.step).in_file(&self.path)?;
             }
             sink(message)
         };
         match &self.reader {
-            Reader::Hdf5(datasets) => hdf5::read(&self.path, datasets, &mut selected).map(|()| Vec::new()),
-            Reader::Npy { sample } => {
-                npy::Reader::open(&self.path)?.read_sample(*sample, &mut selected).map(|()| Vec::new())
-            }
-            Reader::Recording(recording) => recording.read_monitored(&mut selected),
+            Reader::Hdf5(datasets) => hdf5::read(&self.path, datasets, self.range.clone(), &mut prepared)?,
+            Reader::Arrow(row) => row.read(&self.path, self.range.clone(), &mut prepared)?,
+            Reader::Npy { sample } => npy::Reader::open(&self.path)?.read_sample(*sample, &mut prepared)?,
+            Reader::Recording(recording) => return recording.read_monitored(&mut prepared),
         }
+        Ok(Vec::new())
     }
-}
-
-/// The usual step between increasing times: their median difference.
-fn time_step(times: &[f64]) -> Option<f64> {
-    let mut steps: Vec<_> = times.windows(2).map(|pair| pair[1] - pair[0]).filter(|step| step.is_finite()).collect();
-    steps.sort_by(f64::total_cmp);
-    steps.get(steps.len() / 2).copied().filter(|&step| step > 0.0)
 }

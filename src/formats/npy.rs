@@ -121,6 +121,7 @@ pub(super) fn describe(path: &Path) -> Result<Vec<Trajectory>> {
     let Reader { samples, frames, layout, .. } = Reader::open(path)?;
     let trajectory = |sample| Trajectory {
         frames: Some(frames),
+        run: format!("{}[{sample}]", path.display()),
         ..Trajectory::unnamed(path, layout.channels, layout.grid, super::Reader::Npy { sample })
     };
     Ok((0..samples).map(trajectory).collect())

@@ -4,18 +4,16 @@
 //! a kill; every chunk whose CRC is right is read, and no other.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use mcap::records::{ChunkHeader, Record};
-use mcap::sans_io::linear_reader::{LinearReadEvent, LinearReader, LinearReaderOptions};
 use serde::{Deserialize, Serialize};
 
-use super::{Reader, Stream, Trajectory, has_extension, list, time_step};
+use super::mcap_scan::scan;
+use super::{Reader, Stream, Trajectory, has_extension, list};
 use crate::error::{Error, InFile, Result};
-use crate::frame::Grid;
-use crate::wire::{MAX_MESSAGE_BYTES, Message};
+use crate::frame::{FRAMES_FOR_TIME_STEP, Grid, time_step};
+use crate::wire::Message;
 
 /// The version of this layout.
 pub const FORMAT_VERSION: u32 = 1;
@@ -37,6 +35,10 @@ pub struct Manifest {
     pub model_format_version: u32,
     /// The model's grid, and so the monitored source's.
     pub grid: Grid,
+    /// The model's frames in.
+    pub window: usize,
+    /// The model's frames out.
+    pub horizon: usize,
     /// Frames between forecasts.
     pub stride: usize,
     /// Autoregressive rounds in each forecast.
@@ -111,18 +113,8 @@ impl Recording {
     pub fn read(&self, mut sink: impl FnMut(Recorded) -> Result<()>) -> Result<Vec<String>> {
         let mut notes = Vec::new();
         for path in &self.files {
-            let mut damaged = 0;
-            let whole = scan(path, |record| {
-                let (header, data) = match record {
-                    Some(Record::Chunk { header, data }) if crc32fast::hash(&data) == header.uncompressed_crc => {
-                        (header, data)
-                    }
-                    Some(Record::Chunk { .. } | Record::Unknown { .. }) | None => {
-                        damaged += 1;
-                        return Ok(true);
-                    }
-                    Some(_) => return Ok(true),
-                };
+            let condition = scan(path, |record| {
+                let Record::Chunk { header, data } = record else { return Ok(true) };
                 // Only the records are under the CRC, so the header's other fields are not trusted.
                 let header = ChunkHeader { uncompressed_size: data.len() as u64, compression: String::new(), ..header };
                 for record in mcap::read::ChunkReader::new(header, &data).in_file(path)? {
@@ -135,10 +127,10 @@ impl Recording {
                 }
                 Ok(true)
             })?;
-            if damaged > 0 {
-                notes.push(format!("{}: passed over {damaged} damaged chunks", path.display()));
+            if condition.damaged > 0 {
+                notes.push(format!("{}: passed over {} damaged places", path.display(), condition.damaged));
             }
-            if !whole {
+            if !condition.closed {
                 notes.push(format!(
                     "{}: was not closed, or is cut short; read up to its last whole chunk",
                     path.display()
@@ -167,7 +159,6 @@ impl Recording {
 
     /// The monitored source's frames.
     pub(super) fn trajectory(self) -> Trajectory {
-        const FRAMES_FOR_TIME_STEP: usize = 32;
         let mut times = Vec::new();
         // Whatever else stops this is met again, and reported, when the frames are read.
         let _ = self.read_monitored(&mut |message| {
@@ -191,11 +182,11 @@ fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
     }
     let mut json = None;
     scan(path, |record| match record {
-        Some(Record::Attachment { header, data, .. }) if header.name == MANIFEST => {
+        Record::Attachment { header, data, .. } if header.name == MANIFEST => {
             json = Some(data.into_owned());
             Ok(false)
         }
-        other => Ok(!matches!(other, Some(Record::Chunk { .. }))),
+        other => Ok(!matches!(other, Record::Chunk { .. })),
     })?;
     let Some(json) = json else { return Ok(None) };
     let Version { format_version } = serde_json::from_slice(&json).in_file(path)?;
@@ -207,27 +198,4 @@ fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
     }
     let manifest: Manifest = serde_json::from_slice(&json).in_file(path)?;
     Ok((manifest.monitored < manifest.sources.len()).then_some(manifest))
-}
-
-/// Shows `visit` each outer record, or `None` for one that does not parse, while it returns true.
-/// Returns whether the file's proper end was reached.
-fn scan(path: &Path, mut visit: impl FnMut(Option<Record>) -> Result<bool>) -> Result<bool> {
-    let mut file = BufReader::new(File::open(path).in_file(path)?);
-    let options = LinearReaderOptions::default().with_emit_chunks(true).with_record_length_limit(2 * MAX_MESSAGE_BYTES);
-    let mut reader = LinearReader::new_with_options(options);
-    while let Some(event) = reader.next_event() {
-        match event {
-            Ok(LinearReadEvent::ReadRequest(wanted)) => {
-                let count = file.read(reader.insert(wanted)).in_file(path)?;
-                reader.notify_read(count);
-            }
-            Ok(LinearReadEvent::Record { opcode, data }) => {
-                if !visit(mcap::parse_record(opcode, data).ok())? {
-                    return Ok(false);
-                }
-            }
-            Err(_) => return Ok(false),
-        }
-    }
-    Ok(true)
 }

@@ -3,6 +3,7 @@
 //! In memory a channel is one contiguous plane. Only messages and NPY files interleave channels.
 
 mod sequence;
+mod time;
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,6 +12,7 @@ use ndarray::{Array3, Array4, Axis};
 use serde::{Deserialize, Serialize};
 
 pub use sequence::{Break, Delivered, SequenceCounts, Sequencer};
+pub use time::{FRAMES_FOR_TIME_STEP, numbers_from_times, time_step, time_step_fault};
 
 /// One frame's values in physical units, as (channel, row, column). NaN means missing.
 pub type Field = Array3<f32>;
@@ -47,6 +49,16 @@ impl Grid {
         self.rows * self.columns
     }
 
+    /// What is left of this grid by taking every `step`-th row and column, from the first.
+    pub fn subsampled(self, step: usize) -> Self {
+        Self { rows: self.rows.div_ceil(step), columns: self.columns.div_ceil(step) }
+    }
+
+    /// The step by which this grid subsamples to a coarser one, if there is one.
+    pub fn step_to(self, coarser: Self) -> Option<usize> {
+        (2..=16).find(|&step| self != coarser && self.subsampled(step) == coarser)
+    }
+
     /// A clip of zeros on this grid.
     pub fn clip(self, frames: usize, channels: usize) -> Clip {
         Clip::zeros((frames, channels, self.rows, self.columns))
@@ -69,6 +81,25 @@ impl FromStr for Grid {
             .ok_or("expected ROWSxCOLUMNS, such as 64x128")
     }
 }
+
+/// The fields of RealPDEBench's combustion simulations, in the order that they are stored.
+pub const SIMULATED_COMBUSTION: [&str; 15] = [
+    "absolute_pressure",
+    "heat_release",
+    "ch4",
+    "co",
+    "co2",
+    "h2o",
+    "nh2",
+    "nh3",
+    "oh",
+    "pressure",
+    "temperature",
+    "velocity_i",
+    "velocity_j",
+    "velocity_k",
+    "speed",
+];
 
 /// Why `names` cannot name channels, if they cannot. They become HDF5 paths and JSON keys.
 pub fn channel_names_fault(names: &[String]) -> Option<String> {

@@ -8,8 +8,11 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-/// How many places a frame may arrive out of order, or be repeated, and be recognised.
+/// How many places late a frame may arrive, and still be put back.
 const REORDER_DEPTH: usize = 8;
+
+/// How many frames back a repeat is recognised by its content.
+const REPEAT_DEPTH: usize = 256;
 
 /// A longer jump is a new counter: this many frames are six days at 4 kHz.
 const LONGEST_GAP: i128 = 1 << 31;
@@ -73,6 +76,10 @@ struct Arrival<T> {
 pub struct Sequencer<T> {
     counter_bits: Option<u8>,
     expected: Option<i128>,
+    /// The first number of this count.
+    origin: i128,
+    /// When the latest frame to be delivered arrived.
+    delivered_serial: u64,
     /// Frames beyond a hole that may yet be filled.
     held: BTreeMap<i128, Arrival<T>>,
     /// A frame from the past. The next arrival tells whether it starts a new count.
@@ -90,6 +97,8 @@ impl<T> Sequencer<T> {
         Self {
             counter_bits,
             expected: None,
+            origin: 0,
+            delivered_serial: 0,
             held: BTreeMap::new(),
             suspect: None,
             recent: VecDeque::new(),
@@ -110,7 +119,7 @@ impl<T> Sequencer<T> {
         self.arrivals += 1;
         let sent = i128::from(number);
         if let Some(suspect) = self.suspect.take() {
-            if self.confirms_restart(&suspect, sent) {
+            if self.confirms_restart(&suspect, sent, fingerprint) {
                 self.counts.restarts += 1;
                 self.restart(suspect);
             } else {
@@ -123,8 +132,13 @@ impl<T> Sequencer<T> {
         };
         let ahead = self.distance(expected, sent);
         let unrolled = expected + ahead;
-        if self.recent.contains(&(unrolled, fingerprint)) || self.held.contains_key(&unrolled) {
+        // A file that is played again repeats itself too, but from its start.
+        let from_the_top = unrolled == self.origin && ahead < -(REORDER_DEPTH as i128);
+        let repeated = ahead < 0 && !from_the_top && self.recent.contains(&(unrolled, fingerprint));
+        if repeated || self.held.contains_key(&unrolled) {
             self.counts.frames_duplicated += 1;
+        } else if self.gaps.iter().any(|gap| gap.contains(&unrolled)) {
+            self.discard(&arrival);
         } else if !(0..LONGEST_GAP).contains(&ahead) {
             self.suspect = Some(arrival);
         } else {
@@ -138,6 +152,7 @@ impl<T> Sequencer<T> {
         if let Some(suspect) = self.suspect.take() {
             self.discard(&suspect);
         }
+        self.drop_overtaken(self.delivered_serial);
         self.release(0);
     }
 
@@ -157,14 +172,16 @@ impl<T> Sequencer<T> {
         }
     }
 
-    fn confirms_restart(&self, suspect: &Arrival<T>, sent: i128) -> bool {
+    fn confirms_restart(&self, suspect: &Arrival<T>, sent: i128, fingerprint: u32) -> bool {
         let past_old = self.distance(self.expected.unwrap_or_default(), sent);
         let past_suspect = self.distance(suspect.number, sent);
         let (follows_old, follows_suspect) =
             ((0..LONGEST_GAP).contains(&past_old), (1..LONGEST_GAP).contains(&past_suspect));
         // A frame may also overtake the first of the new count.
         let swapped = (-(REORDER_DEPTH as i128)..0).contains(&past_suspect);
-        !follows_old && (follows_suspect || swapped)
+        // With a counter that is stuck, each new frame is a stretch of its own.
+        let stuck = past_suspect == 0 && fingerprint != suspect.fingerprint;
+        !follows_old && (follows_suspect || swapped || stuck)
     }
 
     fn discard(&mut self, frame: &Arrival<T>) {
@@ -185,6 +202,7 @@ impl<T> Sequencer<T> {
 
     fn restart(&mut self, first: Arrival<T>) {
         self.release(0);
+        self.origin = first.number;
         self.recent.clear();
         self.gaps.clear();
         self.deliver(first, Break::Restart);
@@ -197,9 +215,14 @@ impl<T> Sequencer<T> {
         }
         self.held.insert(number, arrival);
         self.release(REORDER_DEPTH);
-        // The stream has gone on without reaching these: their numbers were wrong.
-        let before = self.held.len();
-        self.held.retain(|_, frame| now - frame.serial <= 4 * REORDER_DEPTH as u64);
+        self.drop_overtaken(now.saturating_sub(4 * REORDER_DEPTH as u64));
+    }
+
+    /// Drops frames far ahead that arrived before `serial`: the stream has gone on without reaching
+    /// them, so their numbers were wrong.
+    fn drop_overtaken(&mut self, serial: u64) {
+        let (before, near) = (self.held.len(), self.expected.unwrap_or_default() + REORDER_DEPTH as i128);
+        self.held.retain(|&number, frame| number <= near || frame.serial >= serial.min(self.delivered_serial));
         self.counts.frames_stray += (before - self.held.len()) as u64;
     }
 
@@ -231,7 +254,8 @@ impl<T> Sequencer<T> {
     }
 
     fn deliver(&mut self, arrival: Arrival<T>, after: Break) {
-        if self.recent.len() == REORDER_DEPTH {
+        self.delivered_serial = arrival.serial;
+        if self.recent.len() == REPEAT_DEPTH {
             self.recent.pop_front();
         }
         self.recent.push_back((arrival.number, arrival.fingerprint));
@@ -302,6 +326,19 @@ mod tests {
     }
 
     #[test]
+    fn several_late_or_repeated_frames_are_no_restart() {
+        let (stretches, counts) = order(None, (0..100).chain(102..115).chain([100, 101, 80, 81]).chain(115..200));
+        assert_eq!(stretches, [(0, 99), (102, 199)]);
+        assert_eq!(counts, SequenceCounts { frames_stray: 2, frames_duplicated: 2, ..Default::default() });
+    }
+
+    #[test]
+    fn a_file_played_again_is_a_restart_and_a_stuck_counter_drops_nothing_but_its_last() {
+        assert_eq!(order(None, (0..40).chain(0..40)).0, [(0, 39), (0, 39)]);
+        assert_eq!(order_frames(None, (0..10).map(|content| (0, content))).0.len(), 9);
+    }
+
+    #[test]
     fn a_declared_wrap_is_unrolled() {
         let (stretches, counts) = order(Some(16), (65530..65550).map(|number| number % 65536));
         assert_eq!((stretches, counts), (vec![(65530, 65549)], SequenceCounts::default()));
@@ -310,9 +347,10 @@ mod tests {
     #[test]
     fn one_wild_number_breaks_nothing() {
         for wild in [1_000_000, i64::MAX, i64::MIN] {
-            let (stretches, counts) = order(None, (0..10).chain([wild]).chain(10..60));
-            assert_eq!(stretches, [(0, 59)]);
-            assert_eq!(counts, SequenceCounts { frames_stray: 1, ..Default::default() });
+            let (stretches, counts) =
+                order(None, (0..10).chain([wild]).chain(10..60).chain([wild - wild.signum()]).chain(60..62));
+            assert_eq!(stretches, [(0, 61)]);
+            assert_eq!(counts, SequenceCounts { frames_stray: 2, ..Default::default() });
         }
     }
 

@@ -1,290 +1,208 @@
 //! Runs an FNO, given as a list of layers, with one pass over the activations for each layer.
 //!
-//! A *line* is one grid row of one time slab, channels last. While a line is in cache, a pass
-//! finishes the previous spectral convolution on it, runs the pointwise stages, and begins the next
-//! convolution with the transform along columns. Between passes, [`Mixer`] does the rest of the
-//! convolution. All memory is reserved at the start.
+//! While a line is in cache, a pass finishes the previous spectral convolution on it, runs the
+//! pointwise stages, and begins the next convolution with the transform along columns. Between
+//! passes, [`Mixer`] does the rest of the convolution. All memory is reserved at the start.
 
-use ndarray::ArrayView2;
-
-use super::basis::{matrix, matrix_mut};
-use super::spectral::{Bases, Mixer};
+use super::domain::Domain;
+use super::spectral::{Convolution, Mixer};
+use super::stage::{Line, Tape};
 use super::team::{Shared, Team};
-use super::{Buffer, CACHE_LINE, Geometry, Isa, Spectral, Start, gelu, matmul};
+use super::{Buffer, CACHE_LINE, Geometry, Isa, Stage};
 use crate::error::Result;
 
 /// Tasks for each thread in a pass: enough to even out a thread that is held up.
 const TASKS_PER_THREAD: usize = 32;
-/// With this few outputs, a stage is faster as dot products than in vectors that are mostly empty.
-const NARROW: usize = 4;
 
-/// A pointwise linear map, and perhaps a GELU.
-pub struct Stage {
-    /// (input, output), or its transpose if the stage is narrow.
-    weights: Buffer,
-    bias: Vec<f32>,
-    gelu: bool,
+/// The weights of a spectral convolution.
+pub struct Spectral {
+    /// (mode, real or imaginary, input, output)
+    pub weights: Buffer,
+    /// Channels into each mode's product.
+    pub inputs: usize,
+    /// Channels out of it.
+    pub outputs: usize,
+    /// A real (output, any) matrix that follows.
+    pub then: Option<Buffer>,
 }
 
-impl Stage {
-    /// `weights` is (input, output).
-    pub fn new(weights: ArrayView2<f32>, bias: Vec<f32>, gelu: bool) -> Result<Self> {
-        let ordered = if bias.len() <= NARROW { weights.t() } else { weights.view() };
-        Ok(Self { weights: Buffer::from_slice(&ordered.iter().copied().collect::<Vec<_>>())?, bias, gelu })
-    }
-
-    fn outputs(&self) -> usize {
-        self.bias.len()
-    }
-
-    fn matrix(&self) -> ArrayView2<'_, f32> {
-        let (inputs, outputs) = (self.weights.len() / self.outputs(), self.outputs());
-        if outputs <= NARROW {
-            matrix(&self.weights, outputs, inputs).reversed_axes()
-        } else {
-            matrix(&self.weights, inputs, outputs)
-        }
-    }
+/// An FNO.
+pub struct Network {
+    /// The stages of each pass. The first pass lifts the input; if it has no stages, the first
+    /// layer takes the input's features and a constant 1. Each later pass adds its convolution to
+    /// its first stage, before the GELU.
+    pub passes: Vec<Vec<Stage>>,
+    /// The convolutions between the passes.
+    pub convolutions: Vec<Spectral>,
 }
 
-/// A spectral convolution, which is added to the first stage before its GELU, and the stages.
-pub struct Layer {
-    /// The convolution of the layer's input.
-    pub spectral: Spectral,
-    /// At least one.
-    pub stages: Vec<Stage>,
-}
-
-/// A network, and the memory to run it.
+/// A network, and the memory to run it on one sample.
 pub struct Engine {
-    plan: Plan,
+    domain: Domain,
+    network: Network,
+    line_pitch: usize,
     hidden: Buffer,
     spectra: [Buffer; 2],
     workers: Vec<Worker>,
     team: Team,
 }
 
-struct Plan {
-    isa: Isa,
-    geometry: Geometry,
-    layers: Vec<Layer>,
-    /// The input is zero in the margins and the output is not wanted there, so the first and last
-    /// transforms cover the interior only.
-    interior: Bases,
-    padded: Bases,
-    line_pitch: usize,
-    lines_per_task: usize,
+/// One thread's working memory.
+pub(super) struct Worker {
+    pub features: Buffer,
+    pub tape: Tape,
+    pub mixer: Mixer,
 }
 
-struct Worker {
-    lines: [Buffer; 2],
-    mixer: Mixer,
+impl Worker {
+    /// `width` is the most channels in any convolution.
+    pub fn new(domain: &Domain, passes: &[Vec<Stage>], width: usize, backwards: bool) -> Result<Self> {
+        let (points, features) =
+            (domain.geometry.columns.period(), passes[0].first().map_or(width, |stage| stage.shape.inputs));
+        Ok(Self {
+            features: Buffer::zeroed(points * features)?,
+            tape: Tape::new(points, passes.iter(), backwards)?,
+            mixer: Mixer::new(domain, width)?,
+        })
+    }
 }
 
-/// One run's memory. In a pass a task owns some lines of each buffer, and between passes it owns
-/// one column frequency of the spectra.
-struct Job<'a> {
-    plan: &'a Plan,
-    input: &'a [f32],
-    output: Shared<'a>,
-    /// Each padded line's activations, at a fixed pitch.
-    hidden: Shared<'a>,
-    /// (column frequency, line, complex, channel), before and after the mixer.
-    analysed: Shared<'a>,
-    mixed: Shared<'a>,
+/// One pass, and the memory that it works on. A task has its own lines of each buffer.
+#[derive(Clone, Copy)]
+pub(super) struct Pass<'a> {
+    pub domain: &'a Domain,
+    pub index: usize,
+    pub stages: &'a [Stage],
+    /// Channels into and out of the pass.
+    pub widths: (usize, usize),
+    pub input: &'a [f32],
+    pub output: Shared<'a>,
+    /// Each padded line's activations before and after, which may be the same buffer.
+    pub hidden: (Shared<'a>, Shared<'a>),
+    pub line_pitch: usize,
+    /// The spectrum that the pass completes, and the one that it begins.
+    pub mixed: Shared<'a>,
+    pub analysed: Shared<'a>,
+}
+
+/// Each of these needs its line to itself.
+impl Pass<'_> {
+    /// Where the part of a line that the pass covers lies in a buffer of activations.
+    pub fn place(&self, line: usize, width: usize) -> (usize, usize) {
+        let (padded, first_column) = self.domain.padded_place(self.index, line);
+        (padded * self.line_pitch + first_column * width, self.domain.bases(self.index).columns.points() * width)
+    }
+
+    /// Gets a line ready for its stages.
+    pub unsafe fn prepare<'l>(&'l self, features: &'l mut [f32], tape: &mut Tape, line: usize) -> Line<'l> {
+        let (domain, columns) = (self.domain, &self.domain.bases(self.index).columns);
+        let points = columns.points();
+        if self.index == 0 {
+            let features = &mut features[..points * self.widths.0];
+            domain.read_features(self.input, line, features);
+            return Line { points, input: features, convolved: false };
+        }
+        let (width, (start, len)) = (self.stages[0].shape.outputs, self.place(line, self.widths.0));
+        // SAFETY: both belong to this line.
+        let (mixed, input) =
+            unsafe { (self.mixed.runs(domain.coefficients(self.index, width, line)), self.hidden.0.slice(start, len)) };
+        columns.synthesise(domain.isa, mixed.view(), tape.convolved(points * width));
+        self.mixed.prefetch(domain.coefficients(self.index, width, line + 1));
+        // The lift leaves the margins alone, and an earlier run may have used them.
+        if self.index == 1 && !domain.is_interior(1) {
+            let margin = if domain.is_margin(line) { len } else { domain.geometry.columns.margin * self.widths.0 };
+            input[..margin].fill(0.0);
+            input[len - margin..].fill(0.0);
+        }
+        Line { points, input, convolved: true }
+    }
+
+    pub unsafe fn forward(&self, Worker { features, tape, .. }: &mut Worker, line: usize) {
+        let (domain, coefficients) = (self.domain, self.domain.coefficients(self.index, self.widths.1, line));
+        let (start, len) = self.place(line, self.widths.1);
+        // SAFETY: all belong to this line, and its input is no longer in use when its result is stored.
+        unsafe {
+            let prepared = self.prepare(features, tape, line);
+            self.analysed.prefetch(coefficients);
+            let result = if self.stages.is_empty() {
+                &mut features[..len]
+            } else {
+                tape.forward(domain.isa, self.stages, prepared, false)
+            };
+            if self.index == domain.layers {
+                return domain.write_output(result, line, self.output);
+            }
+            self.hidden.1.slice(start, len).copy_from_slice(result);
+            domain.bases(self.index).columns.analyse(domain.isa, result, self.analysed.runs(coefficients));
+        }
+    }
 }
 
 impl Engine {
-    /// Prepares `layers` for as many threads as the current rayon pool has.
-    pub fn new(isa: Isa, geometry: Geometry, layers: Vec<Layer>) -> Result<Self> {
-        let (interior, padded) = (Bases::new(&geometry, false), Bases::new(&geometry, true));
-        let widest = |width: fn(&Layer) -> usize| layers.iter().map(width).max().unwrap_or(0);
-        let (kept, mixed) = (widest(|layer| layer.spectral.inputs), widest(|layer| layer.spectral.width()));
-        let passing =
-            widest(|layer| layer.stages.iter().map(Stage::outputs).fold(layer.spectral.outputs, usize::max)).max(kept);
-
-        let (threads, columns, reach) =
-            (rayon::current_num_threads(), geometry.columns.period(), geometry.columns.reach());
-        let (line_pitch, lines_per_task) =
-            ((columns * kept).next_multiple_of(CACHE_LINE), padded.lines().div_ceil(threads * TASKS_PER_THREAD));
-        let line = || Buffer::zeroed(columns * passing);
-        let workers =
-            (0..threads).map(|_| Ok(Worker { lines: [line()?, line()?], mixer: Mixer::new(&geometry, passing)? }));
-        let workers = workers.collect::<Result<_>>()?;
-        let hidden = Buffer::zeroed(padded.lines() * line_pitch)?;
-        let spectra = [
-            Buffer::zeroed(reach * frequency_pitch(&padded, kept))?,
-            Buffer::zeroed(reach * frequency_pitch(&padded, mixed))?,
-        ];
-        let plan = Plan { isa, geometry, layers, interior, padded, line_pitch, lines_per_task };
-        // Passes alternate with mixing, and come first and last.
-        let tasks = (0..=2 * plan.layers.len())
-            .map(|phase| if phase % 2 == 1 { reach } else { plan.bases(phase / 2).lines().div_ceil(lines_per_task) });
-        Ok(Self { team: Team::new(threads, tasks), plan, hidden, spectra, workers })
+    /// Prepares `network` for as many threads as the current rayon pool has.
+    pub fn new(isa: Isa, geometry: Geometry, network: Network) -> Result<Self> {
+        let (threads, Network { passes, convolutions }) = (rayon::current_num_threads(), &network);
+        let domain = Domain::new(isa, geometry, 1, convolutions.len(), threads * TASKS_PER_THREAD);
+        let kept = convolutions.iter().map(|spectral| spectral.inputs).max().unwrap_or(0);
+        let mixed = passes[1..].iter().map(|stages| stages[0].shape.outputs).max().unwrap_or(0);
+        let widest = convolutions.iter().map(|spectral| spectral.outputs).fold(kept.max(mixed), usize::max);
+        let line_pitch = (domain.geometry.columns.period() * kept).next_multiple_of(CACHE_LINE);
+        Ok(Self {
+            workers: (0..threads).map(|_| Worker::new(&domain, passes, widest, false)).collect::<Result<_>>()?,
+            hidden: Buffer::zeroed(domain.padded.lines * line_pitch)?,
+            spectra: [Buffer::zeroed(domain.spectrum_len(kept))?, Buffer::zeroed(domain.spectrum_len(mixed))?],
+            team: Team::new(threads, domain.phases()),
+            domain,
+            network,
+            line_pitch,
+        })
     }
 
-    /// Runs the network on (time, channel, row, column) arrays. The first layer sees the input's
-    /// channels, then the coordinates of each axis that has any, then a constant 1.
+    /// Runs the network on (time slab, plane, row, column) arrays.
     pub fn run(&mut self, input: &[f32], output: &mut [f32]) {
-        let Self { plan, hidden, spectra: [analysed, mixed], workers, team } = self;
+        let Self {
+            domain,
+            network: Network { passes, convolutions },
+            line_pitch,
+            hidden,
+            spectra: [analysed, mixed],
+            workers,
+            team,
+        } = self;
         let [output, hidden, analysed, mixed] = [output, hidden, analysed, mixed].map(Shared::new);
-        let job = Job { plan, input, output, hidden, analysed, mixed };
         team.run(workers, |worker, phase, task| {
-            let pass = phase / 2;
-            let lines = task * plan.lines_per_task..plan.bases(pass).lines().min((task + 1) * plan.lines_per_task);
-            // SAFETY: the team runs one phase at a time, and gives each task, and so each line or
-            // frequency, to one worker.
-            unsafe {
-                match pass {
-                    _ if phase % 2 == 1 => job.mix(worker, pass, task),
-                    0 => lines.for_each(|line| job.first(worker, line)),
-                    _ if pass == plan.layers.len() => lines.for_each(|line| job.last(worker, line)),
-                    _ => lines.for_each(|line| job.middle(worker, pass - 1, line)),
-                }
+            let (index, stages) = (phase / 2, &passes[phase / 2]);
+            if phase % 2 == 0 {
+                let next = convolutions.get(index).map_or(0, |spectral| spectral.inputs);
+                let widths = (stages.first().map_or(next, |stage| stage.shape.inputs), next);
+                let pass = Pass {
+                    domain,
+                    index,
+                    stages,
+                    widths,
+                    input,
+                    output,
+                    hidden: (hidden, hidden),
+                    line_pitch: *line_pitch,
+                    mixed,
+                    analysed,
+                };
+                // SAFETY: the team runs one phase at a time, and gives each task, and so each line, to one worker.
+                return domain.lines_of(index, task).for_each(|line| unsafe { pass.forward(worker, line) });
             }
+            let (Spectral { weights, inputs, outputs, then }, width) =
+                (&convolutions[index], passes[index + 1][0].shape.outputs);
+            let (from, to) = (domain.bases(index), domain.bases(index + 1));
+            // SAFETY: likewise each frequency.
+            let (analysed, mixed) = unsafe {
+                (analysed.nth(task, from.frequency_pitch(*inputs)), mixed.nth(task, to.frequency_pitch(width)))
+            };
+            worker.mixer.analyse(domain, from, analysed, *inputs);
+            worker
+                .mixer
+                .mix(Convolution { domain, frequency: task, weights, inputs: *inputs, outputs: *outputs }, &mut []);
+            then.iter().for_each(|then| worker.mixer.map_channels(domain, then, *outputs));
+            worker.mixer.synthesise(domain, to, mixed, width);
         });
     }
-}
-
-impl Plan {
-    /// The domain of a pass: pass 0 reads the input, and pass `n` completes layer `n - 1`.
-    fn bases(&self, pass: usize) -> &Bases {
-        if pass == 0 || pass == self.layers.len() { &self.interior } else { &self.padded }
-    }
-
-    /// The (slab, row) of an interior line, and its number among the padded ones.
-    fn locate(&self, line: usize) -> (usize, usize, usize) {
-        let Geometry { time, rows, .. } = &self.geometry;
-        let (slab, row) = (line / rows.points, line % rows.points);
-        (slab, row, (slab + time.margin) * rows.period() + row + rows.margin)
-    }
-
-    fn is_margin(&self, padded_line: usize) -> bool {
-        let Geometry { time, rows, .. } = &self.geometry;
-        !(time.interior().contains(&(padded_line / rows.period()))
-            && rows.interior().contains(&(padded_line % rows.period())))
-    }
-
-    /// Where a line's (column frequency, complex x channel) coefficients lie in a spectrum.
-    fn coefficients(&self, bases: &Bases, width: usize, line: usize) -> (usize, (usize, usize), usize) {
-        (line * 2 * width, (self.geometry.columns.frequencies.len(), 2 * width), frequency_pitch(bases, width))
-    }
-}
-
-/// Each of these needs its line, or its frequency, to itself.
-impl Job<'_> {
-    unsafe fn first(&self, worker: &mut Worker, line: usize) {
-        let (plan, Geometry { time, rows, columns }) = (self.plan, &self.plan.geometry);
-        let ((slab, row, padded), width) = (plan.locate(line), plan.layers[0].spectral.inputs);
-        let channels = self.input.len() / (plan.interior.lines() * columns.points);
-        let features = &mut worker.lines[0][..columns.points * width];
-        let mut place = 0;
-        let mut set = |values: &mut dyn Iterator<Item = &f32>| {
-            features.chunks_exact_mut(width).zip(values).for_each(|(features, value)| features[place] = *value);
-            place += 1;
-        };
-        for channel in 0..channels {
-            set(&mut self.input[((slab * channels + channel) * rows.points + row) * columns.points..].iter());
-        }
-        for constant in [time.coordinates.get(slab), rows.coordinates.get(row)].into_iter().flatten() {
-            set(&mut std::iter::repeat(constant));
-        }
-        set(&mut columns.coordinates.iter());
-        set(&mut std::iter::repeat(&1.0));
-
-        let (start, shape, pitch) = plan.coefficients(&plan.interior, width, line);
-        // SAFETY: both belong to this line.
-        let (hidden, analysed) = unsafe {
-            (
-                self.hidden.slice(padded * plan.line_pitch, columns.period() * width),
-                self.analysed.runs(start, shape, pitch),
-            )
-        };
-        hidden.fill(0.0);
-        hidden[columns.margin * width..][..features.len()].copy_from_slice(features);
-        plan.interior.columns.analyse(plan.isa, features, analysed);
-    }
-
-    unsafe fn mix(&self, worker: &mut Worker, index: usize, frequency: usize) {
-        let (plan, spectral) = (self.plan, &self.plan.layers[index].spectral);
-        let (from, to) = (plan.bases(index), plan.bases(index + 1));
-        let (in_pitch, out_pitch) = (frequency_pitch(from, spectral.inputs), frequency_pitch(to, spectral.width()));
-        // SAFETY: both belong to this frequency.
-        let (input, output) = unsafe {
-            (self.analysed.slice(frequency * in_pitch, in_pitch), self.mixed.slice(frequency * out_pitch, out_pitch))
-        };
-        worker.mixer.run((plan.isa, &plan.geometry, spectral), frequency, (from, input), (to, output));
-    }
-
-    unsafe fn middle(&self, worker: &mut Worker, index: usize, line: usize) {
-        let plan = self.plan;
-        let (start, shape, pitch) = plan.coefficients(&plan.padded, plan.layers[index + 1].spectral.inputs, line);
-        // SAFETY: all belong to this line.
-        unsafe {
-            let hidden = self.hidden.slice(line * plan.line_pitch, plan.line_pitch);
-            if index == 0 && plan.is_margin(line) {
-                hidden[..plan.geometry.columns.period() * plan.layers[0].spectral.inputs].fill(0.0);
-            }
-            self.analysed.prefetch(start, shape, pitch);
-            let result = self.layer(worker, index, line, hidden);
-            hidden[..result.len()].copy_from_slice(result);
-            plan.padded.columns.analyse(plan.isa, result, self.analysed.runs(start, shape, pitch));
-        }
-    }
-
-    unsafe fn last(&self, worker: &mut Worker, line: usize) {
-        let (plan, Geometry { rows, columns, .. }) = (self.plan, &self.plan.geometry);
-        let ((slab, row, padded), index) = (plan.locate(line), plan.layers.len() - 1);
-        // SAFETY: all belong to this line.
-        unsafe {
-            let hidden = self.hidden.slice(padded * plan.line_pitch, plan.line_pitch);
-            let result =
-                self.layer(worker, index, line, &hidden[columns.margin * plan.layers[index].spectral.inputs..]);
-            let channels = result.len() / columns.points;
-            for channel in 0..channels {
-                let output = self
-                    .output
-                    .slice(((slab * channels + channel) * rows.points + row) * columns.points, columns.points);
-                output.iter_mut().zip(result.chunks_exact(channels)).for_each(|(output, cell)| *output = cell[channel]);
-            }
-        }
-    }
-
-    /// One line through one layer.
-    unsafe fn layer<'w>(&self, worker: &'w mut Worker, index: usize, line: usize, input: &[f32]) -> &'w mut [f32] {
-        let (plan, layer, bases) = (self.plan, &self.plan.layers[index], self.plan.bases(index + 1));
-        let (isa, points, [mut next, mut current]) = (plan.isa, bases.columns.points(), worker.lines.each_mut());
-        let (start, shape, pitch) = plan.coefficients(bases, layer.spectral.width(), line);
-        let mut length = points * layer.spectral.width();
-        // SAFETY: they belong to this line.
-        bases.columns.synthesise(isa, unsafe { self.mixed.runs(start, shape, pitch) }.view(), &mut next[..length]);
-        self.mixed.prefetch(start + shape.1, shape, pitch);
-        for (place, stage) in layer.stages.iter().enumerate() {
-            let (start, input) = if place == 0 {
-                (Start::OutputAndBias(&stage.bias), input)
-            } else {
-                (Start::Bias(&stage.bias), &current[..])
-            };
-            let weights = stage.matrix();
-            matmul(
-                isa,
-                matrix_mut(next, points, stage.outputs()),
-                start,
-                matrix(input, points, weights.nrows()),
-                weights,
-            );
-            length = points * stage.outputs();
-            if stage.gelu {
-                gelu(isa, &mut next[..length]);
-            }
-            (current, next) = (next, current);
-        }
-        &mut current[..length]
-    }
-}
-
-/// Floats from one column frequency to the next. An odd number of cache lines, so that the
-/// frequencies of a line do not all fall into the same sets of the cache.
-fn frequency_pitch(bases: &Bases, width: usize) -> usize {
-    ((bases.lines() * 2 * width).div_ceil(CACHE_LINE) | 1) * CACHE_LINE
 }

@@ -1,4 +1,4 @@
-//! The fused CPU path: vector kernels, and the engine that runs an FNO on them.
+//! The fused CPU path: vector kernels, and on them an FNO's forward and backward pass.
 //!
 //! Each kernel is written once against [`pulp::Simd`] and chooses its instructions when called, so
 //! the code above the kernels is ordinary safe Rust. Inside a kernel everything must be
@@ -7,23 +7,30 @@
 
 #![allow(unsafe_code, reason = "the kernels read and write strided memory without bounds checks")]
 
+mod adam;
+mod backprop;
 mod basis;
 mod buffer;
+mod domain;
 mod dots;
 mod engine;
 mod matmul;
 mod mode;
 mod pointwise;
 mod spectral;
+mod stage;
 mod team;
 
 use pulp::{Arch, MemMask, Simd};
 
+pub use adam::{Adam, Step};
+pub use backprop::Backprop;
 pub use buffer::Buffer;
-pub use engine::{Engine, Layer, Stage};
+pub use domain::{Axis, Geometry};
+pub use engine::{Engine, Network, Spectral};
 pub use matmul::{Start, matmul};
 pub use pointwise::gelu;
-pub use spectral::{Axis, Geometry, Spectral};
+pub use stage::{Stage, StageShape};
 
 /// Floats in a cache line.
 const CACHE_LINE: usize = 16;

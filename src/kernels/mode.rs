@@ -4,6 +4,7 @@
 //! coefficients, laid out as (time frequency, part, row frequency, part, complex, channel), make up
 //! the four modes that differ only in their signs.
 
+use num_complex::Complex32;
 use pulp::{Simd, WithSimd};
 
 use super::{Isa, first_lanes};
@@ -28,18 +29,18 @@ impl Mode {
         }
     }
 
-    /// Writes the mode's channels as the real matrix `[re, -im; im, re]`.
-    pub fn gather(self, isa: Isa, spectrum: &[f32], matrix: &mut [f32]) {
+    /// Writes `factor` times the mode's channels as the real matrix `[re, -im; im, re]`.
+    pub fn gather(self, isa: Isa, factor: Complex32, spectrum: &[f32], matrix: &mut [f32]) {
         let width = matrix.len() / 4;
         assert!((self.places[3] + 1) * 2 * width <= spectrum.len());
-        isa.arch.dispatch(Gather { mode: self, spectrum, matrix, width });
+        isa.arch.dispatch(Gather { mode: self, factor, spectrum, matrix, width });
     }
 
-    /// Adds `scale` times the mode with these (complex, channel) values: the transpose of gathering.
-    pub fn scatter(self, isa: Isa, scale: f32, values: &[f32], spectrum: &mut [f32]) {
+    /// Adds `factor` times the mode with these (complex, channel) values: the transpose of gathering.
+    pub fn scatter(self, isa: Isa, factor: Complex32, values: &[f32], spectrum: &mut [f32]) {
         let width = values.len() / 2;
         assert!((self.places[3] + 1) * 2 * width <= spectrum.len());
-        isa.arch.dispatch(Scatter { mode: self, scale, values, spectrum, width });
+        isa.arch.dispatch(Scatter { mode: self, factor, values, spectrum, width });
     }
 
     /// Each coefficient's place, its sign, and whether it is also multiplied by `i`.
@@ -50,8 +51,15 @@ impl Mode {
     }
 }
 
+#[inline(always)]
+fn times<S: Simd>(simd: S, factor: Complex32, [re, im]: [S::f32s; 2]) -> [S::f32s; 2] {
+    let (a, b) = (simd.splat_f32s(factor.re), simd.splat_f32s(factor.im));
+    [simd.negate_mul_add_e_f32s(b, im, simd.mul_f32s(a, re)), simd.mul_add_e_f32s(b, re, simd.mul_f32s(a, im))]
+}
+
 struct Gather<'a> {
     mode: Mode,
+    factor: Complex32,
     spectrum: &'a [f32],
     matrix: &'a mut [f32],
     width: usize,
@@ -74,6 +82,7 @@ impl WithSimd for Gather<'_> {
                     re = simd.mul_add_e_f32s(simd.splat_f32s(sign), z.0, re);
                     im = simd.mul_add_e_f32s(simd.splat_f32s(sign), z.1, im);
                 }
+                let [re, im] = times(simd, self.factor, [re, im]);
                 for (part, value) in [re, simd.neg_f32s(im), im, re].into_iter().enumerate() {
                     simd.mask_store_ptr_f32s(mask, self.matrix.as_mut_ptr().add(part * self.width + channel), value);
                 }
@@ -84,7 +93,7 @@ impl WithSimd for Gather<'_> {
 
 struct Scatter<'a> {
     mode: Mode,
-    scale: f32,
+    factor: Complex32,
     values: &'a [f32],
     spectrum: &'a mut [f32],
     width: usize,
@@ -101,8 +110,9 @@ impl WithSimd for Scatter<'_> {
             unsafe {
                 let from = self.values.as_ptr().add(channel);
                 let z = [simd.mask_load_ptr_f32s(mask, from), simd.mask_load_ptr_f32s(mask, from.add(self.width))];
+                let z = times(simd, self.factor, z);
                 for (place, sign, turned) in self.mode.terms() {
-                    let factor = simd.splat_f32s(self.scale * sign);
+                    let factor = simd.splat_f32s(sign);
                     for (part, value) in (if turned { [z[1], simd.neg_f32s(z[0])] } else { z }).into_iter().enumerate()
                     {
                         let to = self.spectrum.as_mut_ptr().add((place * 2 + part) * self.width + channel);

@@ -20,15 +20,69 @@ fn polynomial<S: Simd, const N: usize>(simd: S, coefficients: &[f32; N], x: S::f
     sum
 }
 
+/// The coefficients of `(lowest + 2 s d/ds)` applied to a polynomial in `s`.
+const fn weighted<const N: usize>(mut coefficients: [f32; N], lowest: usize) -> [f32; N] {
+    let mut index = 0;
+    while index < N {
+        coefficients[index] *= (lowest + 2 * (N - 1 - index)) as f32;
+        index += 1;
+    }
+    coefficients
+}
+
+/// `x` kept above the lower tail, and between both tails.
 #[inline(always)]
-fn gelu_lanes<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+fn limited<S: Simd>(simd: S, x: S::f32s) -> (S::f32s, S::f32s) {
     // Not `max`, which on some processors would turn a NaN into a plausible number.
     let floor = simd.splat_f32s(-TAIL);
     let floored = simd.select_f32s(simd.less_than_f32s(x, floor), floor, x);
-    let clamped = simd.min_f32s(simd.splat_f32s(TAIL), floored);
+    (floored, simd.min_f32s(simd.splat_f32s(TAIL), floored))
+}
+
+#[inline(always)]
+fn gelu_lanes<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    let (floored, clamped) = limited(simd, x);
     let square = simd.mul_f32s(clamped, clamped);
     let ratio = simd.div_f32s(polynomial(simd, &P, square), polynomial(simd, &Q, square));
     simd.mul_f32s(floored, simd.mul_add_e_f32s(clamped, ratio, simd.splat_f32s(0.5)))
+}
+
+/// GELU, and its slope Φ + x Φ', with Φ' from the same fit.
+#[inline(always)]
+fn gelu_and_slope_lanes<S: Simd>(simd: S, x: S::f32s) -> (S::f32s, S::f32s) {
+    let (floored, clamped) = limited(simd, x);
+    let square = simd.mul_f32s(clamped, clamped);
+    let inverse = simd.div_f32s(simd.splat_f32s(1.0), polynomial(simd, &Q, square));
+    let ratio = simd.mul_f32s(polynomial(simd, &P, square), inverse);
+    let distribution = simd.mul_add_e_f32s(clamped, ratio, simd.splat_f32s(0.5));
+    let (above, below) =
+        (polynomial(simd, &const { weighted(P, 1) }, square), polynomial(simd, &const { weighted(Q, 0) }, square));
+    let density = simd.mul_f32s(simd.negate_mul_add_e_f32s(ratio, below, above), inverse);
+    (simd.mul_f32s(floored, distribution), simd.mul_add_e_f32s(clamped, density, distribution))
+}
+
+/// As [`gelu`], and writes the slope at each `x`.
+pub(super) fn gelu_with_slope(isa: Isa, values: &mut [f32], slopes: &mut [f32]) {
+    struct WithSlope<'a>(&'a mut [f32], &'a mut [f32]);
+
+    impl WithSimd for WithSlope<'_> {
+        type Output = ();
+
+        #[inline(always)]
+        fn with_simd<S: Simd>(self, simd: S) {
+            let ((vectors, tail), (slopes, tail_slopes)) = (S::as_mut_simd_f32s(self.0), S::as_mut_simd_f32s(self.1));
+            for (x, slope) in vectors.iter_mut().zip(slopes) {
+                (*x, *slope) = gelu_and_slope_lanes(simd, *x);
+            }
+            if !tail.is_empty() {
+                let (result, slope) = gelu_and_slope_lanes(simd, simd.partial_load_f32s(tail));
+                simd.partial_store_f32s(tail, result);
+                simd.partial_store_f32s(tail_slopes, slope);
+            }
+        }
+    }
+
+    isa.arch.dispatch(WithSlope(values, slopes));
 }
 
 /// Replaces each `x` by `x Φ(x)`, the erf form of GELU.
@@ -82,6 +136,68 @@ impl WithSimd for Fold<'_> {
             }
         }
     }
+}
+
+/// `out *= x`.
+pub(super) fn multiply(isa: Isa, out: &mut [f32], x: &[f32]) {
+    isa.arch.dispatch(
+        #[inline(always)]
+        || {
+            for (out, x) in out.iter_mut().zip(x) {
+                *out *= x
+            }
+        },
+    );
+}
+
+/// `out += x`.
+pub(super) fn add(isa: Isa, out: &mut [f32], x: &[f32]) {
+    isa.arch.dispatch(
+        #[inline(always)]
+        || {
+            for (out, x) in out.iter_mut().zip(x) {
+                *out += x
+            }
+        },
+    );
+}
+
+/// A matrix, or one row that stands for all of its rows.
+pub(super) enum Rows<T> {
+    Each(T),
+    Same(T),
+}
+
+/// `out += a * b`, value by value, on rows of `width`.
+pub(super) fn add_products(isa: Isa, out: Rows<&mut [f32]>, a: Rows<&[f32]>, b: &[f32], width: usize) {
+    struct AddProducts<'a>((&'a mut [f32], usize), (&'a [f32], usize), &'a [f32], usize);
+
+    impl WithSimd for AddProducts<'_> {
+        type Output = ();
+
+        #[inline(always)]
+        fn with_simd<S: Simd>(self, simd: S) {
+            let Self((out, out_pitch), (a, a_pitch), b, width) = self;
+            for (row, b) in b.chunks_exact(width).enumerate() {
+                let (out, out_tail) = S::as_mut_simd_f32s(&mut out[row * out_pitch..][..width]);
+                let ((a, a_tail), (b, b_tail)) = (S::as_simd_f32s(&a[row * a_pitch..][..width]), S::as_simd_f32s(b));
+                for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
+                    *out = simd.mul_add_e_f32s(a, b, *out);
+                }
+                for ((out, a), b) in out_tail.iter_mut().zip(a_tail).zip(b_tail) {
+                    *out += a * b;
+                }
+            }
+        }
+    }
+
+    fn pitched<T>(rows: Rows<T>, width: usize) -> (T, usize) {
+        match rows {
+            Rows::Each(values) => (values, width),
+            Rows::Same(row) => (row, 0),
+        }
+    }
+    isa.arch.dispatch(AddProducts(pitched(out, width), pitched(a, width), b, width));
 }
 
 #[cfg(test)]

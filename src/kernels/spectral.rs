@@ -1,194 +1,201 @@
 //! The part of a spectral convolution that follows the transform along columns.
 //!
 //! Column frequencies are independent of each other from here on, so each is one parallel task:
-//! transform along rows and time, mix the channels of each mode, and transform back.
+//! transform along rows and time, mix the channels of each mode, and transform back. The adjoint is
+//! the same three steps, with each mode's weights conjugated and transposed.
 
-use std::ops::Range;
+use ndarray::Axis;
+use num_complex::{Complex32, Complex64};
 
-use super::basis::{Basis, matrix, matrix_mut};
+use super::basis::{matrix, matrix_mut};
+use super::domain::{Bases, Domain};
 use super::mode::Mode;
-use super::{Buffer, Isa, Start, matmul};
+use super::{Buffer, Start, matmul};
 use crate::error::Result;
 
-/// One axis of the domain, and the modes kept along it.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Axis {
-    /// Points that hold data.
-    pub points: usize,
-    /// Zeros on each side of them.
-    pub margin: usize,
-    /// The signed frequencies that have weights, in the order of the weights.
-    pub frequencies: Vec<i64>,
-    /// The position of each point, as the network is told it; empty if it is not.
-    pub coordinates: Vec<f32>,
-}
-
-impl Axis {
-    /// Points with the margins.
-    pub fn period(&self) -> usize {
-        self.points + 2 * self.margin
-    }
-
-    /// Where the data lies among the padded points.
-    pub(super) fn interior(&self) -> Range<usize> {
-        self.margin..self.margin + self.points
-    }
-
-    /// How many frequencies from zero up cover the kept ones.
-    pub(super) fn reach(&self) -> usize {
-        self.frequencies.iter().map(|k| k.unsigned_abs() as usize + 1).max().unwrap_or(1)
-    }
-
-    pub(super) fn basis(&self, padded: bool) -> Basis {
-        Basis::new(if padded { self.period() } else { self.points }, self.period(), self.reach())
-    }
-}
-
-/// The domain of an FNO. A 2-D network has one point in time.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Geometry {
-    /// The slowest axis.
-    pub time: Axis,
-    /// The middle axis.
-    pub rows: Axis,
-    /// The fastest axis. Its transform is a real FFT's, so its frequencies are 0, 1, 2 and so on.
-    pub columns: Axis,
-}
-
-impl Geometry {
-    /// The number of weighted modes. They are ordered by column, then time, then row frequency.
-    pub fn modes(&self) -> usize {
-        self.columns.frequencies.len() * self.time.frequencies.len() * self.rows.frequencies.len()
-    }
-
-    /// What an inverse real FFT multiplies a column frequency by: it stands for its conjugate too.
-    pub fn inverse_scale(&self, column_frequency: usize) -> f64 {
-        let own_conjugate = column_frequency == 0 || 2 * column_frequency == self.columns.period();
-        let cells = self.time.period() * self.rows.period() * self.columns.period();
-        (if own_conjugate { 1.0 } else { 2.0 }) / cells as f64
-    }
-}
-
-/// The weights of a spectral convolution.
-pub struct Spectral {
-    /// (mode, real or imaginary, input, output), in the order that they are read.
-    pub weights: Buffer,
-    /// Channels into each mode's product.
+/// One column frequency of one convolution.
+#[derive(Clone, Copy)]
+pub(super) struct Convolution<'a> {
+    pub domain: &'a Domain,
+    pub frequency: usize,
+    /// Of all frequencies, as (mode, real or imaginary, input, output): the order that they are read in.
+    pub weights: &'a [f32],
     pub inputs: usize,
-    /// Channels out of it.
     pub outputs: usize,
-    /// A real (output, any) matrix that follows, applied while the data is still a few modes.
-    pub then: Option<Buffer>,
 }
 
-impl Spectral {
-    /// Channels of the result.
-    pub(super) fn width(&self) -> usize {
-        self.then.as_ref().map_or(self.outputs, |then| then.len() / self.outputs)
+impl<'a> Convolution<'a> {
+    /// Each mode on its way in and on its way out, and its weights.
+    fn modes(self) -> impl Iterator<Item = (Mode, Mode, &'a [f32])> {
+        let (time, rows) = (&self.domain.geometry.time, &self.domain.geometry.rows);
+        let (reach, first) = (rows.reach(), self.frequency * time.frequencies.len() * rows.frequencies.len());
+        let pairs = time.frequencies.iter().flat_map(move |&t| {
+            rows.frequencies.iter().map(move |&r| (Mode::new(t, r, reach), Mode::new(t, r + rows.shift, reach)))
+        });
+        pairs
+            .zip(self.weights[first * 2 * self.inputs * self.outputs..].chunks_exact(2 * self.inputs * self.outputs))
+            .map(|((from, to), weights)| (from, to, weights))
+    }
+
+    fn factor(self) -> Complex32 {
+        let Complex64 { re, im } = self.domain.geometry.mode_factor(self.frequency);
+        Complex32::new(re as f32, im as f32)
     }
 }
 
-/// The transforms along each axis, over the padded domain or over the data alone.
-pub(super) struct Bases {
-    pub time: Basis,
-    pub rows: Basis,
-    pub columns: Basis,
-}
-
-impl Bases {
-    pub fn new(geometry: &Geometry, padded: bool) -> Self {
-        Self {
-            time: geometry.time.basis(padded),
-            rows: geometry.rows.basis(padded),
-            columns: geometry.columns.basis(padded),
-        }
-    }
-
-    /// Grid rows in all time slabs.
-    pub fn lines(&self) -> usize {
-        self.time.points() * self.rows.points()
-    }
-}
-
-/// One thread's working memory for [`Mixer::run`].
+/// One thread's working memory.
 pub(super) struct Mixer {
+    time_reach: usize,
+    row_reach: usize,
     /// (time, row frequency, part, complex, channel)
     slabs: Buffer,
-    /// (time frequency, part, row frequency, part, complex, channel), before and after mixing.
+    /// (sample, time frequency, part, row frequency, part, complex, channel), before and after a step.
     spectra: [Buffer; 2],
-    /// A mode as the real matrix `[re, -im; im, re]`.
+    /// One mode of each sample, as the real matrix `[re, -im; im, re]`.
     mode: Buffer,
     product: Buffer,
+    adjoint_weights: Buffer,
 }
 
 impl Mixer {
-    pub fn new(geometry: &Geometry, width: usize) -> Result<Self> {
-        let slab = geometry.rows.reach() * 4 * width;
-        let spectrum = || Buffer::zeroed(geometry.time.reach() * 2 * slab);
+    pub fn new(domain: &Domain, width: usize) -> Result<Self> {
+        let (time_reach, row_reach) = (domain.geometry.time.reach(), domain.geometry.rows.reach());
+        let spectrum = || Buffer::zeroed(domain.batch * time_reach * row_reach * 8 * width);
         Ok(Self {
-            slabs: Buffer::zeroed(geometry.time.period() * slab)?,
+            time_reach,
+            row_reach,
+            slabs: Buffer::zeroed(domain.geometry.time.period() * row_reach * 4 * width)?,
             spectra: [spectrum()?, spectrum()?],
-            mode: Buffer::zeroed(4 * width)?,
-            product: Buffer::zeroed(2 * width)?,
+            mode: Buffer::zeroed(domain.batch * 4 * width)?,
+            product: Buffer::zeroed(domain.batch * 2 * width)?,
+            adjoint_weights: Buffer::zeroed(2 * width * width)?,
         })
     }
 
-    /// Convolves one column frequency. `input`, which it overwrites, and `output` are
-    /// (time, row, complex, channel) on their own bases.
-    pub fn run(
-        &mut self,
-        (isa, geometry, spectral): (Isa, &Geometry, &Spectral),
-        column_frequency: usize,
-        (from, input): (&Bases, &mut [f32]),
-        (to, output): (&Bases, &mut [f32]),
-    ) {
-        let (time_reach, row_reach) = (geometry.time.reach(), geometry.rows.reach());
+    /// Floats in one sample's spectrum.
+    fn spectrum_len(&self, width: usize) -> usize {
+        self.time_reach * self.row_reach * 8 * width
+    }
 
-        let (line, slab) = (2 * spectral.inputs, row_reach * 4 * spectral.inputs);
-        let slabs = &mut self.slabs[..from.time.points() * slab];
-        for (signal, slab) in input.chunks_exact_mut(from.rows.points() * line).zip(slabs.chunks_exact_mut(slab)) {
-            from.rows.analyse(isa, signal, matrix_mut(slab, row_reach, 2 * line));
-        }
-        from.time.analyse(isa, slabs, matrix_mut(&mut self.spectra[0], time_reach, 2 * slab));
-
-        self.mix(isa, geometry, spectral, column_frequency);
-        let [spare, mixed] = &mut self.spectra;
-        let mixed = match &spectral.then {
-            Some(then) => {
-                let (rows, width) = (time_reach * row_reach * 8, spectral.width());
-                let (a, b) = (matrix(mixed, rows, spectral.outputs), matrix(then, spectral.outputs, width));
-                matmul(isa, matrix_mut(spare, rows, width), Start::Zero, a, b);
-                spare
+    /// Transforms (sample, time, row, complex, channel) `signals`, which it overwrites.
+    pub fn analyse(&mut self, domain: &Domain, bases: &Bases, signals: &mut [f32], width: usize) {
+        let (slab, len) = (self.row_reach * 4 * width, self.spectrum_len(width));
+        let mut signals = signals.chunks_exact_mut(bases.rows.points() * 2 * width);
+        for spectrum in self.spectra[0].chunks_exact_mut(len).take(domain.batch) {
+            let slabs = &mut self.slabs[..bases.time.points() * slab];
+            for (slab, signal) in slabs.chunks_exact_mut(slab).zip(&mut signals) {
+                bases.rows.analyse(domain.isa, signal, matrix_mut(slab, self.row_reach, 4 * width));
             }
-            None => mixed,
-        };
-
-        let (line, slab) = (2 * spectral.width(), row_reach * 4 * spectral.width());
-        let slabs = &mut self.slabs[..to.time.points() * slab];
-        to.time.synthesise(isa, matrix(mixed, time_reach, 2 * slab), slabs);
-        for (signal, slab) in output.chunks_exact_mut(to.rows.points() * line).zip(slabs.chunks_exact(slab)) {
-            to.rows.synthesise(isa, matrix(slab, row_reach, 2 * line), signal);
+            bases.time.analyse(domain.isa, slabs, matrix_mut(spectrum, self.time_reach, 2 * slab));
         }
     }
 
-    /// Multiplies each mode of `spectra[0]` by its weights, into `spectra[1]`.
-    fn mix(&mut self, isa: Isa, geometry: &Geometry, spectral: &Spectral, column_frequency: usize) {
-        let Spectral { inputs, outputs, .. } = *spectral;
-        let (row_reach, scale) = (geometry.rows.reach(), geometry.inverse_scale(column_frequency) as f32);
-        let [spectrum, mixed] = &mut self.spectra;
-        let mixed = &mut mixed[..geometry.time.reach() * row_reach * 8 * outputs];
-        mixed.fill(0.0);
-
-        let first = column_frequency * geometry.time.frequencies.len() * geometry.rows.frequencies.len();
-        let mut weights = spectral.weights.chunks_exact(2 * inputs * outputs).skip(first);
-        for &time in &geometry.time.frequencies {
-            for (&row, weights) in geometry.rows.frequencies.iter().zip(&mut weights) {
-                let mode = Mode::new(time, row, row_reach);
-                mode.gather(isa, spectrum, &mut self.mode[..4 * inputs]);
-                let (a, b) = (matrix(&self.mode, 2, 2 * inputs), matrix(weights, 2 * inputs, outputs));
-                matmul(isa, matrix_mut(&mut self.product, 2, outputs), Start::Zero, a, b);
-                mode.scatter(isa, scale, &self.product[..2 * outputs], mixed);
+    /// The transpose of [`Self::analyse`].
+    pub fn synthesise(&mut self, domain: &Domain, bases: &Bases, signals: &mut [f32], width: usize) {
+        let (slab, len) = (self.row_reach * 4 * width, self.spectrum_len(width));
+        let mut signals = signals.chunks_exact_mut(bases.rows.points() * 2 * width);
+        for spectrum in self.spectra[0].chunks_exact(len).take(domain.batch) {
+            let slabs = &mut self.slabs[..bases.time.points() * slab];
+            bases.time.synthesise(domain.isa, matrix(spectrum, self.time_reach, 2 * slab), slabs);
+            for (slab, signal) in slabs.chunks_exact(slab).zip(&mut signals) {
+                bases.rows.synthesise(domain.isa, matrix(slab, self.row_reach, 4 * width), signal);
             }
+        }
+    }
+
+    /// Multiplies each mode by its weights. Each mode's matrix goes to `kept`, if that is not empty.
+    pub fn mix(&mut self, convolution: Convolution, kept: &mut [f32]) {
+        let (Convolution { domain, inputs, outputs, .. }, factor) = (convolution, convolution.factor());
+        let mut kept = kept.chunks_exact_mut(domain.batch * 4 * inputs);
+        self.begin_step(domain, outputs);
+        for (from, to, weights) in convolution.modes() {
+            self.gather(domain, from, factor, inputs);
+            kept.next().into_iter().for_each(|kept| kept.copy_from_slice(&self.mode[..kept.len()]));
+            let (a, b) = (matrix(&self.mode, 2 * domain.batch, 2 * inputs), matrix(weights, 2 * inputs, outputs));
+            matmul(domain.isa, matrix_mut(&mut self.product, 2 * domain.batch, outputs), Start::Zero, a, b);
+            self.scatter(domain, to, Complex32::ONE, outputs);
+        }
+        self.spectra.swap(0, 1);
+    }
+
+    /// Carries a gradient back through [`Self::mix`], and writes that of this frequency's weights.
+    pub fn mix_backwards(&mut self, convolution: Convolution, kept: &[f32], of_weights: &mut [f32]) {
+        let (Convolution { domain, inputs, outputs, .. }, factor) = (convolution, convolution.factor().conj());
+        let (isa, rows) = (domain.isa, 2 * domain.batch);
+        let stored = kept.chunks_exact(rows * 2 * inputs).zip(of_weights.chunks_exact_mut(2 * inputs * outputs));
+        self.begin_step(domain, inputs);
+        for ((from, to, weights), (kept, of_weights)) in convolution.modes().zip(stored) {
+            self.gather(domain, to, Complex32::ONE, outputs);
+            let gradient = matrix(&self.mode, rows, 2 * outputs);
+            let (as_product, _) = gradient.split_at(Axis(1), outputs);
+            matmul(
+                isa,
+                matrix_mut(of_weights, 2 * inputs, outputs),
+                Start::Zero,
+                matrix(kept, rows, 2 * inputs).t(),
+                as_product,
+            );
+
+            let parts =
+                self.adjoint_weights.chunks_exact_mut(inputs * outputs).zip(weights.chunks_exact(inputs * outputs));
+            for ((adjoint, part), sign) in parts.zip([1.0, -1.0]) {
+                for (output, row) in adjoint.chunks_exact_mut(inputs).enumerate() {
+                    row.iter_mut()
+                        .zip(part.chunks_exact(outputs))
+                        .for_each(|(value, weights)| *value = sign * weights[output]);
+                }
+            }
+            matmul(
+                isa,
+                matrix_mut(&mut self.product, rows, inputs),
+                Start::Zero,
+                gradient,
+                matrix(&self.adjoint_weights, 2 * outputs, inputs),
+            );
+            self.scatter(domain, from, factor, inputs);
+        }
+        self.spectra.swap(0, 1);
+    }
+
+    /// Maps the channels by a real (channel, any) matrix, which is cheap while the data is a few modes.
+    pub fn map_channels(&mut self, domain: &Domain, map: &[f32], width: usize) {
+        let (rows, [from, to]) = (domain.batch * self.spectrum_len(1), &mut self.spectra);
+        matmul(
+            domain.isa,
+            matrix_mut(to, rows, map.len() / width),
+            Start::Zero,
+            matrix(from, rows, width),
+            matrix(map, width, map.len() / width),
+        );
+        self.spectra.swap(0, 1);
+    }
+
+    fn begin_step(&mut self, domain: &Domain, width: usize) {
+        let len = domain.batch * self.spectrum_len(width);
+        self.spectra[1][..len].fill(0.0);
+    }
+
+    fn gather(&mut self, domain: &Domain, mode: Mode, factor: Complex32, width: usize) {
+        let len = self.spectrum_len(width);
+        for sample in 0..domain.batch {
+            mode.gather(
+                domain.isa,
+                factor,
+                &self.spectra[0][sample * len..],
+                &mut self.mode[sample * 4 * width..][..4 * width],
+            );
+        }
+    }
+
+    fn scatter(&mut self, domain: &Domain, mode: Mode, factor: Complex32, width: usize) {
+        let len = self.spectrum_len(width);
+        for sample in 0..domain.batch {
+            mode.scatter(
+                domain.isa,
+                factor,
+                &self.product[sample * 2 * width..][..2 * width],
+                &mut self.spectra[1][sample * len..],
+            );
         }
     }
 }

@@ -7,7 +7,10 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use ndarray::{ArrayViewMut2, ShapeBuilder};
 use rayon::prelude::*;
+
+use super::{CACHE_LINE, prefetch};
 
 /// Spins before a waiting thread starts to offer its core to others.
 const SPINS: usize = 2000;
@@ -122,36 +125,49 @@ impl<'a> Shared<'a> {
         unsafe { std::slice::from_raw_parts_mut(self.start.add(start), len) }
     }
 
-    /// `count` runs of `len` values, each `pitch` after the one before.
+    /// The block with this index, if all are `len` long.
     ///
+    /// # Safety
+    /// As for [`Self::slice`].
+    pub unsafe fn nth(self, index: usize, len: usize) -> &'a mut [f32] {
+        // SAFETY: the caller has them alone.
+        unsafe { self.slice(index * len, len) }
+    }
+
+    /// The block with this index, if there are `count` equal ones.
+    ///
+    /// # Safety
+    /// As for [`Self::slice`].
+    pub unsafe fn share_of(self, index: usize, count: usize) -> &'a mut [f32] {
+        // SAFETY: the caller has them alone.
+        unsafe { self.nth(index, self.len / count) }
+    }
+
     /// # Safety
     /// Nothing else may use these values while the view lives.
     #[inline]
-    pub unsafe fn runs(
-        self,
-        start: usize,
-        (count, len): (usize, usize),
-        pitch: usize,
-    ) -> ndarray::ArrayViewMut2<'a, f32> {
+    pub unsafe fn runs(self, Runs { start, count, len, pitch }: Runs) -> ArrayViewMut2<'a, f32> {
         assert!(count > 0 && len <= pitch && start + (count - 1) * pitch + len <= self.len);
         // SAFETY: in bounds and without overlap, and the caller has them alone.
-        unsafe {
-            ndarray::ArrayViewMut2::from_shape_ptr(
-                ndarray::ShapeBuilder::strides((count, len), (pitch, 1)),
-                self.start.add(start),
-            )
-        }
+        unsafe { ArrayViewMut2::from_shape_ptr((count, len).strides((pitch, 1)), self.start.add(start)) }
     }
 
-    /// Asks for such runs to be brought into the cache.
+    /// Asks for values to be brought into the cache. They need not exist.
     #[inline]
-    pub fn prefetch(self, start: usize, (count, len): (usize, usize), pitch: usize) {
+    pub fn prefetch(self, Runs { start, count, len, pitch }: Runs) {
         for run in 0..count {
-            (0..len)
-                .step_by(super::CACHE_LINE)
-                .for_each(|at| super::prefetch(self.start.wrapping_add(start + run * pitch + at)));
+            (0..len).step_by(CACHE_LINE).for_each(|at| prefetch(self.start.wrapping_add(start + run * pitch + at)));
         }
     }
+}
+
+/// `count` runs of `len` values, each `pitch` after the one before.
+#[derive(Clone, Copy)]
+pub(super) struct Runs {
+    pub start: usize,
+    pub count: usize,
+    pub len: usize,
+    pub pitch: usize,
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ mod totals;
 use serde::Serialize;
 
 pub use scorer::{Scorer, Scoring, Window};
-pub use sums::{Errors, Sums};
+pub use sums::{Errors, Sums, squared_difference};
 
 /// The errors of one channel.
 #[derive(Debug, Clone, Serialize)]

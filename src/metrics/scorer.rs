@@ -113,6 +113,20 @@ impl Scorer {
         breakdown
     }
 
+    /// Scores a whole window at once. `last(channel)` is the last input frame's plane, if known.
+    pub fn add<'a>(
+        &mut self,
+        planes: impl Fn(usize, usize) -> (&'a [f32], &'a [f32]),
+        last: impl Fn(usize) -> Option<&'a [f32]>,
+    ) -> Breakdown {
+        let mut window = self.window();
+        for (lead, channel) in ndarray::indices(window.sums.dim()) {
+            let (forecast, truth) = planes(lead, channel);
+            self.score(&mut window, (lead, channel), forecast, truth, last(channel));
+        }
+        self.complete(window, planes)
+    }
+
     /// The pooled errors of all complete windows.
     pub fn errors(&self) -> Errors {
         Sums::pooled(&self.totals.sums).errors()

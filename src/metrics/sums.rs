@@ -60,7 +60,7 @@ impl Sums {
     ) -> Self {
         let mut sums = vectorised!(Self::compare(forecast, truth, error));
         if let Some(last) = last {
-            (sums.persistence_cells, sums.persistence_squares) = vectorised!(squared_difference(last, truth));
+            (sums.persistence_cells, sums.persistence_squares) = squared_difference(last, truth);
         }
         for row in 0..grid.rows {
             let edge = row == 0 || row + 1 == grid.rows;
@@ -136,8 +136,12 @@ pub(super) fn sum(values: &[f32], term: impl Fn(f32) -> f64) -> f64 {
 }
 
 /// The number of cells that both planes have, and their summed squared difference.
+pub fn squared_difference(a: &[f32], b: &[f32]) -> (f64, f64) {
+    vectorised!(squared_difference_inline(a, b))
+}
+
 #[inline(always)]
-fn squared_difference(a: &[f32], b: &[f32]) -> (f64, f64) {
+fn squared_difference_inline(a: &[f32], b: &[f32]) -> (f64, f64) {
     let (mut cells, mut squares, mut block) = (0u32, 0.0, [0.0; 1024]);
     for (a, b) in a.chunks(block.len()).zip(b.chunks(block.len())) {
         for ((difference, a), b) in block.iter_mut().zip(a).zip(b) {

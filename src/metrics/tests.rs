@@ -18,12 +18,8 @@ fn score(forecast: &Array5<f32>, truth: &Array5<f32>) -> Report {
         Scoring { leads, grid: Grid { rows, columns }, channels: default_channel_names(channels), probes: Vec::new() };
     let mut scorer = Scorer::new(scoring).unwrap();
     for (forecast, truth) in forecast.outer_iter().zip(truth.outer_iter()) {
-        let (forecast, truth, mut window) = (forecast.to_owned(), truth.to_owned(), scorer.window());
-        let planes = |lead, channel| (clip_plane(&forecast, lead, channel), clip_plane(&truth, lead, channel));
-        for (lead, channel) in ndarray::indices((leads, channels)) {
-            scorer.score(&mut window, (lead, channel), planes(lead, channel).0, planes(lead, channel).1, None);
-        }
-        scorer.complete(window, planes);
+        let (forecast, truth) = (forecast.to_owned(), truth.to_owned());
+        scorer.add(|lead, channel| (clip_plane(&forecast, lead, channel), clip_plane(&truth, lead, channel)), |_| None);
     }
     scorer.report()
 }

@@ -10,6 +10,7 @@ use std::path::Path;
 use candle_core::pickle::{Object, Stack};
 use half::{bf16, f16};
 use ndarray::{ArrayViewD, IxDyn, ShapeBuilder};
+use serde_json::Value;
 
 use super::Weights;
 use super::spec::too_many_values;
@@ -52,10 +53,26 @@ impl Checkpoint {
         Ok(Self { archive, folder, root })
     }
 
+    fn state_dict(&self) -> &Object {
+        STATE_KEYS.iter().find_map(|key| entry(&self.root, key)).unwrap_or(&self.root)
+    }
+
+    /// The arguments that neuraloperator saves with a network. A class or function gives its name.
+    pub fn constructor(&self) -> Option<BTreeMap<String, Value>> {
+        let Object::Dict(entries) = self.state_dict() else { return None };
+        // PyTorch keeps versions of its own under the same name.
+        let candidates = entries.iter().filter(|(key, _)| *key == Object::Unicode("_metadata".into()));
+        let Object::Dict(arguments) =
+            candidates.map(|(_, value)| value).find(|value| entry(value, "n_modes").is_some())?
+        else {
+            return None;
+        };
+        Some(arguments.iter().filter_map(|(key, value)| Some((key.clone().unicode().ok()?, as_json(value)))).collect())
+    }
+
     /// Every tensor of the network. An entry that is not a readable tensor is an error.
     pub fn state(&mut self) -> Result<BTreeMap<String, Weights>> {
-        let nested = STATE_KEYS.iter().find_map(|key| entry(&self.root, key));
-        let Object::Dict(entries) = nested.unwrap_or(&self.root).clone() else {
+        let Object::Dict(entries) = self.state_dict().clone() else {
             bail!("holds no state dict: save `model.state_dict()`, not the model itself");
         };
         let mut tensors = BTreeMap::new();
@@ -96,6 +113,20 @@ impl Checkpoint {
 fn entry<'a>(dict: &'a Object, key: &str) -> Option<&'a Object> {
     let Object::Dict(entries) = dict else { return None };
     entries.iter().find(|(name, _)| matches!(name, Object::Unicode(name) if name == key)).map(|(_, value)| value)
+}
+
+fn as_json(object: &Object) -> Value {
+    match object {
+        Object::None => Value::Null,
+        Object::Bool(value) => (*value).into(),
+        Object::Int(value) => (*value).into(),
+        Object::Long(value) => (*value).into(),
+        Object::Float(value) => (*value).into(),
+        Object::Unicode(text) | Object::Class { class_name: text, .. } => text.as_str().into(),
+        Object::Tuple(items) | Object::List(items) => items.iter().map(as_json).collect(),
+        Object::Reduce { callable, .. } | Object::Build { callable, .. } => as_json(callable),
+        _ => "an object".into(),
+    }
 }
 
 /// Steps candle's unpickler, which sets no limits of its own.

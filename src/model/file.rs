@@ -101,17 +101,55 @@ impl Model {
         file.rewind().and_then(|()| sha256(&mut *file)).map(Some).in_file(path)
     }
 
+    /// The same weights, described otherwise.
+    pub fn described(mut self, provenance: BTreeMap<String, String>, dt: Option<f64>) -> Self {
+        (self.spec.provenance, self.spec.task.dt) = (provenance, dt);
+        self
+    }
+
+    /// A copy in memory.
+    pub fn copied(&self) -> Result<Self> {
+        let read = |(name, shape): (String, _)| {
+            Ok((self.tensor(&name)?.into_owned(), name)).map(|(values, name)| (name, Weights { shape, values }))
+        };
+        Self::new(self.spec.clone(), self.spec.blueprint().tensors().into_iter().map(read).collect::<Result<_>>()?)
+    }
+
     /// Writes the model, whole or not at all.
     pub fn save(&self, path: &Path) -> Result<()> {
+        self.write(path, false)
+    }
+
+    /// Writes the weights as PyTorch's `load_state_dict` takes them: complex ones as complex, and
+    /// with batch norm's counters. The description goes under the metadata key `wakecast_spec`.
+    pub fn save_for_pytorch(&self, path: &Path) -> Result<()> {
+        self.write(path, true)
+    }
+
+    fn write(&self, path: &Path, for_pytorch: bool) -> Result<()> {
         let description =
             serde_json::to_string(&Versioned { format_version: FORMAT_VERSION, content: &self.spec }).in_file(path)?;
-        let tensors = self.spec.architecture.tensors(&self.spec.task);
+        let blueprint = self.spec.blueprint();
+        let tensors = blueprint.tensors();
         let values = tensors.iter().map(|(name, _)| self.tensor(name)).collect::<Result<Vec<_>>>()?;
-        let views = tensors.into_iter().zip(&values).map(|((name, shape), values)| {
-            TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(values)).map(|view| (name, view))
-        });
-        let views = views.collect::<Result<Vec<_>, _>>().in_file(path)?;
-        let metadata = HashMap::from([(METADATA_KEY.to_owned(), description)]);
+        let mut views = Vec::new();
+        for ((name, mut shape), values) in tensors.into_iter().zip(&values) {
+            let complex = for_pytorch && blueprint.is_spectral(&name);
+            shape.truncate(shape.len() - usize::from(complex));
+            views.push((
+                name,
+                TensorView::new(if complex { Dtype::C64 } else { Dtype::F32 }, shape, bytemuck::cast_slice(values))
+                    .in_file(path)?,
+            ));
+        }
+        for norm in blueprint.stages().filter_map(|dense| dense.norm.as_ref()).filter(|_| for_pytorch) {
+            views.push((
+                format!("{norm}.num_batches_tracked"),
+                TensorView::new(Dtype::I64, Vec::new(), &[0; 8]).in_file(path)?,
+            ));
+        }
+        let metadata =
+            HashMap::from([(if for_pytorch { "wakecast_spec" } else { METADATA_KEY }.to_owned(), description)]);
         write_whole(path, |temporary| safetensors::serialize_to_file(views, Some(metadata), temporary).in_file(path))
     }
 }

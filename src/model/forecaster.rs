@@ -3,7 +3,7 @@
 use candle_core::{Device, Module, Tensor};
 use ndarray::{ArrayView4, ArrayViewMut4, Axis, s};
 
-use super::{Architecture, Model, Spec, realpde};
+use super::{Model, Parameters, Spec, fuse};
 use crate::error::{Error, Result, bail};
 use crate::frame::Clip;
 use crate::kernels::{Engine, Isa};
@@ -81,13 +81,12 @@ impl Forecaster {
     /// Reads the weights, and reserves all memory that the fused path needs.
     pub fn new(model: &Model, backend: &Backend) -> Result<Self> {
         let spec = model.spec().clone();
-        let network = match (&spec.architecture, backend) {
-            (Architecture::RealPde(fno), Backend::Fused(isa)) => {
-                Network::Fused(Box::new(realpde::fused::engine(fno, model, *isa)?))
-            }
-            (Architecture::RealPde(fno), Backend::Plain(device)) => {
-                Network::Plain(Box::new(realpde::network::Network::load(fno, model, device)?), device.clone())
-            }
+        let network = match backend {
+            Backend::Fused(isa) => Network::Fused(Box::new(fuse::engine(model, *isa)?)),
+            Backend::Plain(device) => Network::Plain(
+                spec.architecture.family().network(&spec.task, &Parameters::stored(model, device)?)?,
+                device.clone(),
+            ),
         };
         let task = &spec.task;
         let feedback = task.inputs.iter().map(|input| task.outputs.iter().position(|output| output == input)).collect();

@@ -5,12 +5,21 @@ use std::path::Path;
 
 use super::checkpoint::Checkpoint;
 use super::file::sha256;
-use super::{Architecture, Fill, Model, Normaliser, RealPdeFno, Scale, Spec, Task};
+use super::{Architecture, Fill, Model, NeuralOperatorFno, Normaliser, RealPdeFno, Scale, Spec, Task, Weights};
 use crate::error::{InFile, Result, bail};
+
+/// What one of neuraloperator's checkpoints may leave open.
+#[derive(Debug, Clone, Default)]
+pub struct ImportHints {
+    /// The release of neuraloperator that trained it.
+    pub trained_with: Option<String>,
+    /// Its `domain_padding`, if it was saved without its constructor's arguments.
+    pub padding: Option<f64>,
+}
 
 /// Reads `checkpoint`, which says nothing of its `task`. `stats` is RealPDEBench's `mean_std.pt`,
 /// or `None` for a network trained in physical units.
-pub fn import(checkpoint: &Path, stats: Option<&Path>, task: Task) -> Result<Model> {
+pub fn import(checkpoint: &Path, stats: Option<&Path>, task: Task, hints: &ImportHints) -> Result<Model> {
     task.validate()?;
     let normaliser = match stats {
         Some(path) => read_normaliser(path, &task).map_err(|error| error.about(path))?,
@@ -24,11 +33,25 @@ pub fn import(checkpoint: &Path, stats: Option<&Path>, task: Task) -> Result<Mod
         ("stats".to_owned(), stats.map_or("none".to_owned(), file_name)),
     ]);
     let read = || {
-        let mut tensors = Checkpoint::open(checkpoint)?.state()?;
-        let architecture = Architecture::RealPde(RealPdeFno::recognise(&mut tensors, &task)?);
+        let mut file = Checkpoint::open(checkpoint)?;
+        let mut tensors = file.state()?;
+        let architecture = if tensors.keys().any(|name| name.starts_with("fno_blocks.")) {
+            Architecture::NeuralOperator(NeuralOperatorFno::recognise(&tensors, file.constructor(), &task, hints)?)
+        } else {
+            Architecture::RealPde(RealPdeFno::recognise(&mut tensors, &task)?)
+        };
         Model::new(Spec { architecture, task, normaliser, fill: Fill::Zero, provenance }, tensors)
     };
     read().map_err(|error| error.about(checkpoint))
+}
+
+/// The shape of a tensor that has to be there, with so many axes.
+pub(super) fn shape_of<'a>(tensors: &'a BTreeMap<String, Weights>, name: &str, axes: usize) -> Result<&'a [usize]> {
+    match tensors.get(name).map(|tensor| &tensor.shape) {
+        Some(shape) if shape.len() == axes => Ok(shape),
+        Some(shape) => bail!("tensor `{name}` has shape {shape:?}; expected {axes} axes"),
+        None => bail!("tensor `{name}` is missing"),
+    }
 }
 
 fn read_normaliser(path: &Path, task: &Task) -> Result<Normaliser> {

@@ -4,10 +4,16 @@
 //! network, which is the definition and works on any device, or on the fused CPU path, which is
 //! tested against it.
 
+mod blueprint;
 mod checkpoint;
 mod file;
 mod forecaster;
+mod fuse;
 mod import;
+mod initial;
+mod learner;
+mod neuraloperator;
+mod parameters;
 mod presets;
 mod realpde;
 mod spec;
@@ -15,7 +21,10 @@ mod spectral;
 
 pub use file::{FORMAT_VERSION, Model, Weights};
 pub use forecaster::{Backend, DeviceChoice, Forecaster};
-pub use import::import;
+pub use import::{ImportHints, import};
+pub use learner::{Learner, Which, learner};
+pub use neuraloperator::NeuralOperatorFno;
+pub use parameters::Parameters;
 pub use presets::Preset;
 pub use realpde::RealPdeFno;
 pub use spec::{Architecture, Fill, Normaliser, Scale, Spec, Task};

@@ -1,10 +1,7 @@
 //! RealPDEBench's five scenarios.
 
 use super::Task;
-use crate::frame::Grid;
-
-/// The fields of the combustion simulations, in the order that they are stored.
-const SIMULATED_COMBUSTION: &str = "absolute_pressure heat_release ch4 co co2 h2o nh2 nh3 oh pressure temperature velocity_i velocity_j velocity_k speed";
+use crate::frame::{Grid, SIMULATED_COMBUSTION};
 
 /// A scenario, which fixes what a checkpoint does not say.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -40,8 +37,8 @@ impl Preset {
             Self::ControlledCylinder => Task { window: 10, horizon: 10, inputs: names("u v p re freq"), ..flow },
             Self::Fsi => Task { grid: square, dt: Some(2e-3), ..flow },
             Self::Combustion => {
-                let (channels, unmeasured) =
-                    (names(&format!("intensity {SIMULATED_COMBUSTION}")), names(SIMULATED_COMBUSTION));
+                let unmeasured = SIMULATED_COMBUSTION.map(str::to_owned).to_vec();
+                let channels = [names("intensity"), unmeasured.clone()].concat();
                 Task { grid: square, inputs: channels.clone(), outputs: channels, unmeasured, dt: Some(2.5e-4), ..flow }
             }
         }

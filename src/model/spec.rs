@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use candle_core::Module;
 use serde::{Deserialize, Serialize};
 
-use super::RealPdeFno;
+use super::blueprint::Blueprint;
+use super::{NeuralOperatorFno, Parameters, RealPdeFno};
 use crate::error::{Result, bail};
 use crate::frame::{Clip, Grid, channel_names_fault};
 
 /// The most values in one clip, or one layer's activations: 4 GiB of f32.
 pub(super) const MAX_VALUES: usize = 1 << 30;
+pub(super) const MAX_LAYERS: usize = 64;
 
 /// What a model takes and gives.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -89,28 +92,42 @@ pub enum Architecture {
     /// RealPDEBench's FNO over time, rows and columns.
     #[serde(rename = "realpdebench-fno")]
     RealPde(RealPdeFno),
+    /// neuraloperator's FNO over rows and columns, with frames stacked as channels.
+    #[serde(rename = "neuraloperator-fno")]
+    NeuralOperator(NeuralOperatorFno),
+}
+
+/// What each family of networks has to say about itself.
+pub(super) trait Family: std::fmt::Display {
+    fn validate(&self, task: &Task) -> Result<()>;
+    fn blueprint(&self, task: &Task) -> Blueprint;
+    /// The plain network, from normalised (batch, window, input, row, column) to (batch, horizon,
+    /// output, row, column).
+    fn network(&self, task: &Task, parameters: &Parameters) -> Result<Box<dyn Module + Send>>;
 }
 
 impl Architecture {
-    /// The name and shape of every tensor. Complex tensors have a last axis of 2.
-    pub fn tensors(&self, task: &Task) -> Vec<(String, Vec<usize>)> {
+    pub(super) fn family(&self) -> &dyn Family {
         match self {
-            Self::RealPde(fno) => fno.tensors(task),
+            Self::RealPde(fno) => fno,
+            Self::NeuralOperator(fno) => fno,
         }
     }
 
-    fn validate(&self, task: &Task) -> Result<()> {
-        match self {
-            Self::RealPde(fno) => fno.validate(task),
-        }
+    /// Checks that the network can do `task`.
+    pub fn validate(&self, task: &Task) -> Result<()> {
+        self.family().validate(task)
+    }
+
+    /// The name and shape of every tensor. Complex tensors have a last axis of 2.
+    pub fn tensors(&self, task: &Task) -> Vec<(String, Vec<usize>)> {
+        self.family().blueprint(task).tensors()
     }
 }
 
 impl std::fmt::Display for Architecture {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::RealPde(fno) => fno.fmt(f),
-        }
+        self.family().fmt(f)
     }
 }
 
@@ -175,6 +192,8 @@ impl Normaliser {
 pub enum Fill {
     /// Physical zero, as in RealPDEBench's files.
     Zero,
+    /// Physical zero if that is within four deviations of the channel's mean, and otherwise the mean.
+    ZeroOrMean,
 }
 
 impl Fill {
@@ -182,7 +201,8 @@ impl Fill {
     #[inline]
     pub fn normalise(self, physical: f32, scale: Scale) -> f32 {
         let missing = match self {
-            Self::Zero => 0.0,
+            Self::ZeroOrMean if scale.mean.abs() > 4.0 * scale.deviation => scale.mean,
+            Self::Zero | Self::ZeroOrMean => 0.0,
         };
         ((if physical.is_finite() { physical } else { missing }) - scale.mean) / scale.deviation
     }
@@ -210,6 +230,10 @@ impl Spec {
         self.task.validate()?;
         self.architecture.validate(&self.task)?;
         self.normaliser.validate(&self.task)
+    }
+
+    pub(super) fn blueprint(&self) -> Blueprint {
+        self.architecture.family().blueprint(&self.task)
     }
 
     /// Real numbers in all tensors.

@@ -6,28 +6,8 @@
 use std::f64::consts::TAU;
 
 use candle_core::{Device, Module, Result, Tensor};
-use ndarray::{ArrayView, ArrayViewMut, Axis, Ix6, s};
-use rayon::prelude::*;
 
 use crate::kernels::{self, Geometry};
-
-/// Weights of a whole convolution as (column, time and row frequency, complex, input, output).
-pub(super) type ModeWeights<'a> = ArrayViewMut<'a, f32, Ix6>;
-
-/// Shows `values` as the weights of a convolution on `geometry`.
-pub(super) fn mode_weights<'a>(values: &'a mut [f32], geometry: &Geometry, width: usize) -> ModeWeights<'a> {
-    let count = |axis: &kernels::Axis| axis.frequencies.len();
-    let shape = (count(&geometry.columns), count(&geometry.time), count(&geometry.rows), 2, width, width);
-    ModeWeights::from_shape(shape, values).expect("sized from the same geometry")
-}
-
-/// Copies a block of weights from PyTorch's (input, output, time, row, column, complex) order.
-pub(super) fn from_pytorch(mut block: ModeWeights, stored: ArrayView<f32, Ix6>) {
-    let stored = stored.permuted_axes([4, 2, 3, 5, 0, 1]);
-    // One input channel at a time: its weights fit in cache, so the transposition is cheap.
-    let channels = block.axis_iter_mut(Axis(4)).enumerate().par_bridge();
-    channels.for_each(|(input, mut block)| block.assign(&stored.slice(s![.., .., .., .., input, ..])));
-}
 
 /// Real and imaginary parts.
 struct Complex(Tensor, Tensor);
@@ -61,19 +41,21 @@ struct Dft {
 impl Dft {
     fn new(axis: &kernels::Axis, inverse_scale: impl Fn(usize) -> f64, device: &Device) -> Result<Self> {
         let period = axis.period();
-        let table = |entry: &dyn Fn(usize, f64) -> f64| {
-            let rows = axis.frequencies.iter().enumerate();
-            let entries = rows.flat_map(|(row, &k)| {
-                (0..period).map(move |n| entry(row, TAU * k as f64 * n as f64 / period as f64) as f32)
-            });
+        let table = |shift: i64, entry: &dyn Fn(usize, f64) -> f64| {
+            let angle = |k: i64, n: usize| TAU * (k + shift) as f64 * n as f64 / period as f64;
+            let entries = axis
+                .frequencies
+                .iter()
+                .enumerate()
+                .flat_map(|(row, &k)| (0..period).map(move |n| entry(row, angle(k, n)) as f32));
             Tensor::from_iter(entries, device)?.reshape(((), period))
         };
         let inverse = Complex(
-            table(&|row, angle| inverse_scale(row) * angle.cos())?,
-            table(&|row, angle| inverse_scale(row) * angle.sin())?,
+            table(axis.shift, &|row, angle| inverse_scale(row) * angle.cos())?,
+            table(axis.shift, &|row, angle| inverse_scale(row) * angle.sin())?,
         );
         Ok(Self {
-            forward: Complex(table(&|_, angle| angle.cos())?, table(&|_, angle| -angle.sin())?),
+            forward: Complex(table(0, &|_, angle| angle.cos())?, table(0, &|_, angle| -angle.sin())?),
             inverse: inverse.map(|part| part.t()?.contiguous())?,
         })
     }
@@ -123,4 +105,17 @@ impl Module for SpectralConv {
         // and Nyquist frequency.
         along(3, &self.columns.inverse.0, &z.0)? - along(3, &self.columns.inverse.1, &z.1)?
     }
+}
+
+/// The coordinates that a network is told, as (time, row, column, coordinate).
+pub(super) fn coordinates(geometry: &Geometry, device: &Device) -> Result<Tensor> {
+    let axes = [&geometry.time, &geometry.rows, &geometry.columns];
+    let mut planes = Vec::new();
+    for (index, axis) in axes.iter().enumerate().filter(|(_, axis)| !axis.coordinates.is_empty()) {
+        let mut shape = [1; 3];
+        shape[index] = axis.points;
+        planes
+            .push(Tensor::from_slice(&axis.coordinates, &shape, device)?.broadcast_as(&axes.map(|axis| axis.points))?);
+    }
+    Tensor::stack(&planes, 3)
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::error::{Error, Result, bail};
 use crate::formats::{Stream, Trajectory};
+use crate::frame::{Field, plane};
 use crate::model::Task;
 
 /// Where an input's values come from.
@@ -70,11 +71,29 @@ impl Binding {
         Ok(Self { feeds, scored, channels: stream.channels.len(), counter_bits: stream.counter_bits })
     }
 
+    /// Whether every channel in use has a valid value.
+    pub fn is_usable(&self, field: &Field) -> bool {
+        let fed =
+            self.feeds.iter().filter_map(|feed| if let Feed::Channel(channel) = feed { Some(*channel) } else { None });
+        fed.chain(self.scored.iter().map(|scored| scored.channel))
+            .all(|channel| plane(field, channel).iter().any(|value| !value.is_nan()))
+    }
+
+    /// The source's channel that measures an output, if one does.
+    pub fn channel_of(&self, output: usize) -> Option<usize> {
+        self.scored.iter().find(|scored| scored.output == output).map(|scored| scored.channel)
+    }
+
     /// Binds stored data, with `constants` taking the place of any that were stored with it.
     pub fn of_stored(task: &Task, trajectory: &Trajectory, constants: &BTreeMap<String, f32>) -> Result<Self> {
         let bind = || {
             if trajectory.grid != task.grid {
-                bail!("its grid is {} (rows x columns), but the model's is {}", trajectory.grid, task.grid);
+                let cure = trajectory
+                    .grid
+                    .step_to(task.grid)
+                    .map(|step| format!("; `--subsample {step}` would make it so"))
+                    .unwrap_or_default();
+                bail!("its grid is {} (rows x columns), but the model's is {}{cure}", trajectory.grid, task.grid);
             }
             Self::new(task, &trajectory.stream, &trajectory.constants_for(&task.inputs, constants))
         };
@@ -82,8 +101,12 @@ impl Binding {
     }
 }
 
-/// Names the channels of an array by the first of the model's lists that has as many.
-pub fn name_channels(task: &Task, trajectory: Trajectory) -> Result<Trajectory> {
+/// Does what stored data leaves to the model: thins RealPDEBench's files to its grid, as the
+/// benchmark does, and names the channels of an array by the first of its lists that has as many.
+pub fn adapt_stored(task: &Task, mut trajectory: Trajectory) -> Result<Trajectory> {
+    if let Some(step) = trajectory.grid.step_to(task.grid).filter(|_| trajectory.benchmark.is_some()) {
+        trajectory = trajectory.subsampled(step);
+    }
     if trajectory.named {
         return Ok(trajectory);
     }

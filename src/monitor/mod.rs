@@ -5,6 +5,7 @@
 
 mod binding;
 mod request;
+mod rivals;
 #[cfg(test)]
 mod tests;
 
@@ -18,8 +19,10 @@ use crate::frame::{Break, Clip, Delivered, Field, SequenceCounts, Sequencer, cli
 use crate::metrics::{Breakdown, Errors, Report, Scorer, Scoring, Sums, Window};
 use crate::model::Task;
 use crate::wire::{BadMessage, Message};
-pub use binding::{Binding, Feed, name_channels};
+pub use binding::{Binding, Feed, adapt_stored};
 pub use request::{Forecast, Request, Responder};
+use rivals::Rivals;
+pub use rivals::{Rival, RivalErrors};
 
 /// The most memory that forecasts may take while they wait for their frames.
 const MAX_PENDING_BYTES: usize = 8 << 30;
@@ -68,6 +71,8 @@ pub struct Findings {
     /// Over all complete windows.
     #[serde(flatten)]
     pub report: Report,
+    /// The simple forecasts that a model has to beat, over the same windows.
+    pub rivals: Vec<RivalErrors>,
     /// Over the latest complete windows.
     pub recent: Breakdown,
     /// Over the frames that did arrive for incomplete windows.
@@ -85,7 +90,7 @@ struct Pending {
     id: u64,
     first: i64,
     binding: Arc<Binding>,
-    last_input: Arc<Field>,
+    inputs: Vec<Arc<Field>>,
     truth: Vec<Option<Arc<Field>>>,
     /// No more of its frames can arrive.
     closed: bool,
@@ -93,7 +98,7 @@ struct Pending {
 }
 
 enum Stage {
-    Waiting(Vec<Arc<Field>>),
+    Waiting,
     Running,
     Scoring { forecast: Arc<Clip>, window: Box<Window>, late: bool },
 }
@@ -115,6 +120,9 @@ pub struct Monitor {
     next_id: u64,
     spare: Option<Clip>,
     scorer: Scorer,
+    rivals: Rivals,
+    /// Frames pushed since a window last began, and the counts at that time.
+    drought: (usize, u64, SequenceCounts),
     scores: VecDeque<Score>,
     incomplete: Sums,
     counts: WindowCounts,
@@ -143,6 +151,8 @@ impl Monitor {
         let channels = binding.scored.iter().map(|scored| scored.name.clone()).collect();
         Ok(Self {
             scorer: Scorer::new(Scoring { leads, grid: task.grid, channels, probes: settings.probes.clone() })?,
+            rivals: Rivals::new(task.window, leads, binding.scored.len() * task.grid.cells()),
+            drought: Default::default(),
             task: task.clone(),
             stride,
             leads,
@@ -170,6 +180,7 @@ impl Monitor {
     /// Takes a frame, unless it has the wrong shape.
     pub fn push(&mut self, message: &Message) -> Result<(), BadMessage> {
         message.layout().fits(self.binding.channels, Some(self.task.grid))?;
+        self.drought.0 += 1;
         self.sequencer.push(message.number(), message.fingerprint(), message.field());
         self.take_ordered();
         Ok(())
@@ -199,10 +210,16 @@ impl Monitor {
 
     /// The oldest window that waits for the model.
     pub fn next_request(&mut self) -> Option<Request> {
-        let window = self.pending.iter_mut().find(|window| matches!(window.stage, Stage::Waiting(_)))?;
-        let Stage::Waiting(inputs) = std::mem::replace(&mut window.stage, Stage::Running) else { return None };
+        let window = self.pending.iter_mut().find(|window| matches!(window.stage, Stage::Waiting))?;
+        window.stage = Stage::Running;
         let clip = self.spare.take().unwrap_or_else(|| self.task.grid.clip(self.leads, self.task.outputs.len()));
-        Some(Request { id: window.id, frame: window.first, inputs, binding: window.binding.clone(), clip })
+        Some(Request {
+            id: window.id,
+            frame: window.first,
+            inputs: window.inputs.clone(),
+            binding: window.binding.clone(),
+            clip,
+        })
     }
 
     /// Takes the model's answer, and scores it against the frames that have arrived already.
@@ -229,6 +246,27 @@ impl Monitor {
         (self.windows, self.scorer.errors(), self.scorer.recent())
     }
 
+    /// Why frames keep coming and make no window, if so.
+    pub fn starvation(&self) -> Option<String> {
+        let ((frames, withheld, before), now) = (self.drought, self.counts().1);
+        if frames < self.stride.saturating_add(100 + 10 * self.task.window) {
+            return None;
+        }
+        let causes = [
+            (self.counts.frames_withheld - withheld, "a channel has no valid value"),
+            (now.frames_lost.saturating_sub(before.frames_lost), "their numbers have gaps; they have to rise by one"),
+            (
+                now.restarts - before.restarts + now.frames_duplicated - before.frames_duplicated,
+                "their numbers do not rise",
+            ),
+        ];
+        let cause = causes.iter().max_by_key(|(count, _)| *count).map_or("", |(_, cause)| cause);
+        Some(format!(
+            "frames arrive, but never {} usable ones in a row, so nothing is scored: {cause}",
+            self.task.window
+        ))
+    }
+
     /// The counts so far.
     pub fn counts(&self) -> (WindowCounts, SequenceCounts) {
         let mut sequence = self.earlier_sequences;
@@ -241,6 +279,7 @@ impl Monitor {
         let (counts, sequence) = self.counts();
         Findings {
             report: self.scorer.report(),
+            rivals: self.rivals.errors(),
             recent: self.scorer.recent(),
             incomplete: self.incomplete.errors(),
             counts,
@@ -255,13 +294,7 @@ impl Monitor {
     }
 
     fn take(&mut self, Delivered { number, after, item: field }: Delivered<Field>) {
-        let fed = self
-            .binding
-            .feeds
-            .iter()
-            .filter_map(|feed| if let Feed::Channel(channel) = feed { Some(*channel) } else { None });
-        let mut used = fed.chain(self.binding.scored.iter().map(|scored| scored.channel));
-        let usable = used.all(|channel| plane(&field, channel).iter().any(|value| !value.is_nan()));
+        let usable = self.binding.is_usable(&field);
         self.counts.frames_withheld += u64::from(!usable);
         let field = usable.then(|| Arc::new(field));
 
@@ -287,27 +320,28 @@ impl Monitor {
         if self.history.len() == self.task.window {
             self.history.pop_front();
         }
-        self.history.push_back(field.clone());
+        self.history.push_back(field);
         self.countdown -= 1;
         if self.countdown > 0 {
             return;
         }
         self.countdown = self.stride;
-        let is_waiting = |window: &Pending| matches!(window.stage, Stage::Waiting(_));
+        let is_waiting = |window: &Pending| matches!(window.stage, Stage::Waiting);
         let waiting = self.pending.iter().filter(|window| is_waiting(window)).count();
         if waiting >= self.backlog {
             self.pending.retain(|window| !is_waiting(window));
             self.counts.windows_skipped += waiting as u64;
         }
         self.next_id += 1;
+        self.drought = (0, self.counts.frames_withheld, self.counts().1);
         self.pending.push_back(Pending {
             id: self.next_id,
             first: number.wrapping_add(1),
             binding: self.binding.clone(),
-            last_input: field,
+            inputs: self.history.iter().cloned().collect(),
             truth: vec![None; self.leads],
             closed: false,
-            stage: Stage::Waiting(self.history.iter().cloned().collect()),
+            stage: Stage::Waiting,
         });
     }
 
@@ -322,6 +356,8 @@ impl Monitor {
                     let scored = &pending.binding.scored[index];
                     (clip_plane(&forecast, lead, scored.output), plane(truth[lead], scored.channel))
                 });
+                let channels: Vec<_> = pending.binding.scored.iter().map(|scored| scored.channel).collect();
+                self.rivals.add(&pending.inputs, &truth, &channels);
                 self.scores.push_back(Score { frame: pending.first, late, breakdown });
                 self.windows += 1;
                 self.counts.windows_late += u64::from(late);
@@ -341,7 +377,7 @@ impl Pending {
             return;
         };
         for (index, scored) in self.binding.scored.iter().enumerate() {
-            let last = plane(&self.last_input, scored.channel);
+            let last = plane(&self.inputs[self.inputs.len() - 1], scored.channel);
             scorer.score(
                 window,
                 (lead, index),

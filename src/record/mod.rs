@@ -233,6 +233,9 @@ impl Writer {
     fn attempt(&mut self, step: impl FnOnce(&mut Self) -> mcap::McapResult<()>) {
         if let Err(cause) = step(self) {
             (self.segment, self.unflushed, self.retry_at) = (None, 0, Some(Instant::now() + RETRY_INTERVAL));
+            if !self.folder.exists() {
+                self.progress.frames.store(0, Ordering::Relaxed);
+            }
             self.progress.set_fault(Some(describe(cause)));
         }
     }
@@ -266,6 +269,7 @@ impl Writer {
     }
 
     fn open_segment(&mut self) -> mcap::McapResult<()> {
+        std::fs::create_dir_all(&self.folder)?;
         let path = self.folder.join(format!("{:06}.mcap", self.segments));
         let created = Segment::create(&path, &self.preamble, self.clock.nanoseconds());
         // A start that failed holds no frame, and would pile up for as long as the disk is full.

@@ -100,7 +100,13 @@ impl Segment {
 
     /// Hands all that was written to the operating system, where it outlives this process.
     pub fn flush(&mut self) -> McapResult<()> {
-        self.writer.flush()
+        self.writer.flush()?;
+        // Unix goes on writing to a file that nobody will be able to open.
+        #[cfg(unix)]
+        if std::os::unix::fs::MetadataExt::nlink(&self.file.metadata()?) == 0 {
+            return Err(std::io::Error::new(std::io::ErrorKind::NotFound, "the recording was deleted").into());
+        }
+        Ok(())
     }
 
     pub fn is_due_to_close(&self) -> bool {

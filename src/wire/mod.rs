@@ -212,10 +212,59 @@ impl Message {
         sample.copy_strided(&self.samples()[channel * sample.bytes()..], self.layout.channels, &mut plane[start..], 1);
     }
 
-    /// Sets one channel's samples from `plane`, bit for bit.
-    pub fn set_channel(&mut self, channel: usize, plane: &[u8]) {
-        let Layout { sample, channels, .. } = self.layout;
-        sample.copy_strided(plane, 1, &mut self.samples_mut()[channel * sample.bytes()..], channels);
+    /// Sets the channels from `first` on from interleaved `samples`, bit for bit. Returns the next channel.
+    pub fn set_channels(&mut self, first: usize, samples: &[u8]) -> usize {
+        let Layout { sample, channels, grid } = self.layout;
+        let (size, count) = (sample.bytes(), samples.len() / grid.cells() / sample.bytes());
+        (0..count).for_each(|index| {
+            sample.copy_strided(
+                &samples[index * size..],
+                count,
+                &mut self.samples_mut()[(first + index) * size..],
+                channels,
+            )
+        });
+        first + count
+    }
+
+    /// These channels, or all, at every `step`-th row and column.
+    pub fn select(&self, channels: Option<&[usize]>, step: usize) -> Result<Self, BadMessage> {
+        let Layout { sample, channels: stored, grid } = self.layout;
+        let channels = channels.map_or_else(|| (0..stored).collect(), <[usize]>::to_vec);
+        let (layout, size) = (Layout { sample, channels: channels.len(), grid: grid.subsampled(step) }, sample.bytes());
+        let mut selected = Self::zeroed(layout, self.number(), self.time())?;
+        let rows = self.samples().chunks_exact(grid.columns * stored * size).step_by(step);
+        for (to, from) in
+            selected.samples_mut().chunks_exact_mut(layout.grid.columns * layout.channels * size).zip(rows)
+        {
+            for (place, channel) in channels.iter().enumerate() {
+                sample.copy_strided(
+                    &from[channel * size..],
+                    stored.saturating_mul(step),
+                    &mut to[place * size..],
+                    layout.channels,
+                );
+            }
+        }
+        Ok(selected)
+    }
+
+    /// Makes a cell missing if its first two channels, which are floats, are both zero.
+    pub fn mark_zero_vectors(&mut self) {
+        let (single, double) = (f32::NAN.to_le_bytes(), f64::NAN.to_le_bytes());
+        let (nan, channels) = match self.layout {
+            Layout { sample: SampleType::F32, channels: channels @ 2.., .. } => (&single[..], channels),
+            Layout { sample: SampleType::F64, channels: channels @ 2.., .. } => (&double[..], channels),
+            _ => return,
+        };
+        let is_zero = |sample: &[u8]| {
+            sample.split_last().is_some_and(|(top, rest)| top & 0x7f == 0 && rest.iter().all(|&byte| byte == 0))
+        };
+        for cell in self.samples_mut().chunks_exact_mut(channels * nan.len()) {
+            if cell.chunks_exact(nan.len()).take(2).all(is_zero) {
+                cell.chunks_exact_mut(nan.len()).take(2).for_each(|sample| sample.copy_from_slice(nan));
+            }
+        }
     }
 
     /// The samples as f32 planes. Infinities and other huge markers become NaN: they are missing too.
@@ -287,7 +336,7 @@ mod tests {
             for channel in 0..shape.0 {
                 let mut plane = Vec::new();
                 message.copy_channel(channel, &mut plane);
-                copy.set_channel(channel, &plane);
+                copy.set_channels(channel, &plane);
             }
             prop_assert_eq!(copy, message);
         }

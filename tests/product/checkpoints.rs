@@ -78,8 +78,8 @@ proptest! {
         *at.get_mut(&mut bytes) ^= flip;
         std::fs::write(&damaged, bytes).unwrap();
         let task = wakecast::model::Task { inputs: names("u,v"), outputs: names("u,v"), unmeasured: Vec::new(), ..task(GRID) };
-        let expected = wakecast::model::import(sound.as_ref(), None, task.clone()).unwrap();
-        match wakecast::model::import(&damaged, None, task.clone()) {
+        let expected = wakecast::model::import(sound.as_ref(), None, task.clone(), &Default::default()).unwrap();
+        match wakecast::model::import(&damaged, None, task.clone(), &Default::default()) {
             Err(error) => prop_assert!(error.to_string().contains("damaged.pth")),
             Ok(model) => for (name, _) in expected.spec().architecture.tensors(&task) {
                 prop_assert_eq!(model.tensor(&name).unwrap(), expected.tensor(&name).unwrap());

@@ -28,6 +28,8 @@ fn record(parent: &Path, batches: &[Vec<Message>]) -> PathBuf {
         model_sha256: "0".into(),
         model_format_version: 1,
         grid: GRID,
+        window: 3,
+        horizon: 3,
         stride: 3,
         rounds: 1,
         constants: Default::default(),
@@ -123,5 +125,5 @@ fn a_cut_or_a_flipped_bit_never_yields_a_corrupt_frame() {
     damaged[place(&frames[4]) + 40] ^= 1;
     assert_eq!(read(&damaged).unwrap(), [&frames[..4], &frames[5..]].concat());
     let notes = Recording::open(&lab.path("damaged.mcap")).unwrap().read(|_| Ok(())).unwrap();
-    assert!(notes[0].contains("1 damaged chunks"));
+    assert!(notes[0].contains("1 damaged places"));
 }

@@ -1,27 +1,24 @@
 //! RealPDEBench's FNO (arXiv 2601.01829), which convolves over time, rows and columns.
 //!
-//! This file holds its sizes and the names of its tensors. [`network`] is its definition, and
-//! [`fused`] the same function arranged for speed.
+//! This file holds its sizes and the names of its tensors. [`network`] is its definition.
 
-pub(super) mod fused;
-pub(super) mod network;
+mod network;
 
 use std::collections::BTreeMap;
 
-use ndarray::{ArrayView, s};
+use candle_core::Module;
 use serde::{Deserialize, Serialize};
 
-use super::spec::{MAX_VALUES, too_many_values};
-use super::spectral::{from_pytorch, mode_weights};
-use super::{Model, Task, Weights};
+use super::blueprint::{Block, Blueprint, Dense};
+use super::import::shape_of;
+use super::spec::{Family, MAX_LAYERS, MAX_VALUES, too_many_values};
+use super::{Parameters, Task, Weights};
 use crate::error::{Result, bail};
 use crate::kernels::{Axis, Geometry};
 
 /// Zeros after the data along each axis, since the flow is not periodic.
 const PADDING: usize = 6;
-const BATCH_NORM_EPSILON: f64 = 1e-5;
 const COORDINATES: usize = 3;
-const MAX_LAYERS: usize = 64;
 
 /// The sizes of one such network.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +41,15 @@ impl std::fmt::Display for RealPdeFno {
 }
 
 impl RealPdeFno {
+    /// The arguments of the benchmark's `FNO3d` that make this network.
+    pub fn constructor(&self, task: &Task) -> serde_json::Value {
+        let shape = |frames: usize, channels: &[String]| [frames, task.grid.rows, task.grid.columns, channels.len()];
+        serde_json::json!({
+            "modes1": self.modes[0], "modes2": self.modes[1], "modes3": self.modes[2], "n_layers": self.layers, "width": self.width,
+            "shape_in": shape(task.window, &task.inputs), "shape_out": shape(task.horizon, &task.outputs),
+        })
+    }
+
     /// Reads the sizes off a state dict, and drops the counters that only training uses.
     pub(super) fn recognise(tensors: &mut BTreeMap<String, Weights>, task: &Task) -> Result<Self> {
         tensors.retain(|name, _| !(name.starts_with("bns.") && name.ends_with(".num_batches_tracked")));
@@ -51,15 +57,11 @@ impl RealPdeFno {
         let Some(last_layer) = tensors.keys().filter_map(layer_of).max() else {
             let names: Vec<_> = tensors.keys().take(3).map(String::as_str).collect();
             bail!(
-                "not RealPDEBench's FNO: it has no tensor `spectral_convs.0.weights1`, but {}, ...",
+                "neither RealPDEBench's FNO nor neuraloperator's: it has no tensor `spectral_convs.0.weights1` or `lifting.fcs.0.weight`, but {}, ...",
                 names.join(", ")
             );
         };
-        let shape = |name: &str, axes: usize| match tensors.get(name).map(|tensor| &tensor.shape) {
-            Some(shape) if shape.len() == axes => Ok(shape),
-            Some(shape) => bail!("tensor `{name}` has shape {shape:?}; expected {axes} axes"),
-            None => bail!("tensor `{name}` is missing"),
-        };
+        let shape = |name, axes| shape_of(tensors, name, axes);
         let (lift, spectral, last) =
             (shape("fc0.weight", 2)?, shape("spectral_convs.0.weights1", 6)?, shape("fc2.weight", 2)?);
         let fno = Self {
@@ -81,8 +83,10 @@ impl RealPdeFno {
         }
         Ok(fno)
     }
+}
 
-    pub(super) fn validate(&self, task: &Task) -> Result<()> {
+impl Family for RealPdeFno {
+    fn validate(&self, task: &Task) -> Result<()> {
         if self.modes.contains(&0)
             || self.width == 0
             || self.projection == 0
@@ -97,69 +101,58 @@ impl RealPdeFno {
         if self.modes.iter().zip([time, rows, columns / 2 + 1]).any(|(&modes, most)| modes > most) {
             bail!("{self} has more modes than `window` {} and `grid` {} allow", task.window, task.grid);
         }
-        if too_many_values([time, rows, columns, self.width.max(self.projection)]) {
+        let weights = self.modes.into_iter().chain([8, self.width, self.width]);
+        if too_many_values([time, rows, columns, self.width.max(self.projection)]) || too_many_values(weights) {
             bail!("on `grid` {}, a layer of {self} exceeds the limit of {MAX_VALUES} values", task.grid);
         }
         Ok(())
     }
 
-    pub(super) fn tensors(&self, task: &Task) -> Vec<(String, Vec<usize>)> {
-        let Self { modes: [time, rows, columns], width, projection, .. } = *self;
-        let mut tensors = Vec::new();
-        let outputs = frames_per_step(task) * task.outputs.len();
-        for (name, outputs, inputs) in
-            [("fc0", width, task.inputs.len() + COORDINATES), ("fc1", projection, width), ("fc2", outputs, projection)]
-        {
-            tensors.push((format!("{name}.weight"), vec![outputs, inputs]));
-            tensors.push((format!("{name}.bias"), vec![outputs]));
-        }
-        for layer in 0..self.layers {
-            for corner in 1..=4 {
-                tensors.push((
-                    format!("spectral_convs.{layer}.weights{corner}"),
-                    vec![width, width, time, rows, columns, 2],
-                ));
-            }
-            tensors.push((format!("convs.{layer}.weight"), vec![width, width, 1, 1, 1]));
-            tensors.push((format!("convs.{layer}.bias"), vec![width]));
-            for part in ["weight", "bias", "running_mean", "running_var"] {
-                tensors.push((format!("bns.{layer}.{part}"), vec![width]));
-            }
-        }
-        tensors
-    }
-
-    fn geometry(&self, task: &Task) -> Geometry {
+    fn blueprint(&self, task: &Task) -> Blueprint {
+        let Self { modes: [time, rows, columns], width, projection, layers } = *self;
         let axis = |points: usize, positive: usize, negative: usize| Axis {
             points,
             margin: PADDING / 2,
             // Where the two ends of the spectrum overlap, the negative one's weights apply.
             frequencies: (0..positive.min(points + PADDING - negative) as i64).chain(-(negative as i64)..0).collect(),
+            shift: 0,
             coordinates: (0..points).map(|point| (point as f64 / (points - 1).max(1) as f64) as f32).collect(),
         };
-        let [time, rows, columns] = self.modes;
-        Geometry {
+        let (frames, channels) = (frames_per_step(task), task.outputs.len());
+        let geometry = Geometry {
             time: axis(task.window, time, time),
             rows: axis(task.grid.rows, rows, rows),
             columns: axis(task.grid.columns, columns, 0),
-        }
+            output_planes: (0..frames * channels).map(|output| output % frames * channels + output / frames).collect(),
+        };
+
+        let ends = |axis: &Axis, negative: usize| {
+            [0..axis.frequencies.len() - negative, axis.frequencies.len() - negative..axis.frequencies.len()]
+        };
+        let corner = |layer: usize, corner: usize| Block {
+            name: format!("spectral_convs.{layer}.weights{}", corner + 1),
+            stored: vec![time, rows, columns],
+            first_stored_row: 0,
+            times: ends(&geometry.time, time)[corner % 2].clone(),
+            rows: ends(&geometry.rows, rows)[corner / 2].clone(),
+        };
+        let convolutions = (0..layers).map(|layer| (0..4).map(|index| corner(layer, index)).collect()).collect();
+        let mut passes = vec![vec![Dense::new("fc0", task.inputs.len() + COORDINATES, width, 0)]];
+        passes.extend((0..layers).map(|layer| {
+            vec![Dense {
+                norm: Some(format!("bns.{layer}")),
+                ..Dense::new(&format!("convs.{layer}"), width, width, 3).with_gelu(layer + 1 < layers)
+            }]
+        }));
+        passes[layers].extend([
+            Dense::new("fc1", width, projection, 0).with_gelu(true),
+            Dense::new("fc2", projection, frames * channels, 0),
+        ]);
+        Blueprint { geometry, width, passes, convolutions }
     }
 
-    /// Joins the four corners of one layer's spectrum into (mode, complex, input, output).
-    fn read_spectral(&self, model: &Model, layer: usize, values: &mut [f32]) -> Result<()> {
-        let [time, rows, columns] = self.modes;
-        let mut weights = mode_weights(values, &self.geometry(&model.spec().task), self.width);
-        let (_, all_times, all_rows, ..) = weights.dim();
-        let ends = |all: usize, negative: usize| [0..all - negative, all - negative..all];
-        for corner in 0..4 {
-            let (t, r) = (ends(all_times, time)[corner % 2].clone(), ends(all_rows, rows)[corner / 2].clone());
-            let stored = model.tensor(&format!("spectral_convs.{layer}.weights{}", corner + 1))?;
-            let stored = ArrayView::from_shape((self.width, self.width, time, rows, columns, 2), &stored)
-                .expect("checked with the model");
-            let stored = stored.slice_move(s![.., .., ..t.len(), ..r.len(), .., ..]);
-            from_pytorch(weights.slice_mut(s![.., t, r, .., .., ..]), stored);
-        }
-        Ok(())
+    fn network(&self, task: &Task, parameters: &Parameters) -> Result<Box<dyn Module + Send>> {
+        Ok(Box::new(network::Network::new(self, task, parameters)?))
     }
 }
 

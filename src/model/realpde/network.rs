@@ -1,12 +1,14 @@
 //! The network as the paper has it, in plain candle.
 
-use candle_core::{D, Device, Module, ModuleT, Tensor};
+use candle_core::{D, Module, ModuleT, Tensor};
 use candle_nn::{BatchNorm, Linear};
 
-use super::{BATCH_NORM_EPSILON, PADDING, RealPdeFno, frames_per_step};
+use super::{PADDING, RealPdeFno, frames_per_step};
 use crate::error::Result;
-use crate::model::Model;
-use crate::model::spectral::SpectralConv;
+use crate::model::blueprint::{NORM_EPSILON, NORM_PARTS};
+use crate::model::spec::Family;
+use crate::model::spectral::{SpectralConv, coordinates};
+use crate::model::{Parameters, Task};
 
 struct FourierLayer {
     spectral: SpectralConv,
@@ -21,8 +23,7 @@ impl Module for FourierLayer {
     }
 }
 
-/// Maps normalised (batch, window, input, row, column) to (batch, horizon, output, row, column).
-pub(in crate::model) struct Network {
+pub(super) struct Network {
     /// (time, row, column, 3)
     coordinates: Tensor,
     fc0: Linear,
@@ -55,43 +56,22 @@ impl Module for Network {
 }
 
 impl Network {
-    pub fn load(fno: &RealPdeFno, model: &Model, device: &Device) -> Result<Self> {
-        let task = &model.spec().task;
-        let geometry = fno.geometry(task);
-        let vector = |name: String| -> Result<Tensor> { Ok(Tensor::new(&*model.tensor(&name)?, device)?) };
-        let linear = |name: &str| -> Result<Linear> {
-            let bias = vector(format!("{name}.bias"))?;
-            Ok(Linear::new(vector(format!("{name}.weight"))?.reshape((bias.dim(0)?, ()))?, Some(bias)))
-        };
+    pub fn new(fno: &RealPdeFno, task: &Task, parameters: &Parameters) -> Result<Self> {
+        let geometry = fno.blueprint(task).geometry;
         let layer = |index: usize| {
-            let mut weights = vec![0.0; geometry.modes() * 2 * fno.width * fno.width];
-            fno.read_spectral(model, index, &mut weights)?;
-            let norm = |part: &str| vector(format!("bns.{index}.{part}"));
+            let [weight, bias, mean, variance] = NORM_PARTS.map(|part| parameters.get(&format!("bns.{index}.{part}")));
             Ok(FourierLayer {
-                spectral: SpectralConv::new(
-                    &geometry,
-                    Tensor::from_vec(weights, (geometry.modes(), 2, fno.width, fno.width), device)?,
-                )?,
-                pointwise: linear(&format!("convs.{index}"))?,
-                norm: BatchNorm::new(
-                    fno.width,
-                    norm("running_mean")?,
-                    norm("running_var")?,
-                    norm("weight")?,
-                    norm("bias")?,
-                    BATCH_NORM_EPSILON,
-                )?,
+                spectral: SpectralConv::new(&geometry, parameters.spectral(index)?)?,
+                pointwise: parameters.linear(&format!("convs.{index}"))?,
+                norm: BatchNorm::new(fno.width, mean?, variance?, weight?, bias?, NORM_EPSILON)?,
             })
         };
-        let [time, rows, columns] = [&geometry.time, &geometry.rows, &geometry.columns].map(|axis| &axis.coordinates);
-        let points =
-            time.iter().flat_map(|&t| rows.iter().flat_map(move |&y| columns.iter().flat_map(move |&x| [t, y, x])));
         Ok(Self {
-            coordinates: Tensor::from_iter(points, device)?.reshape((time.len(), rows.len(), columns.len(), 3))?,
-            fc0: linear("fc0")?,
+            coordinates: coordinates(&geometry, parameters.device())?,
+            fc0: parameters.linear("fc0")?,
             layers: (0..fno.layers).map(layer).collect::<Result<_>>()?,
-            fc1: linear("fc1")?,
-            fc2: linear("fc2")?,
+            fc1: parameters.linear("fc1")?,
+            fc2: parameters.linear("fc2")?,
             frames_per_step: frames_per_step(task),
         })
     }

@@ -1,0 +1,190 @@
+//! A recording as files for other programs: one for each gap-free stretch.
+
+mod arrow;
+mod hdf5;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use tempfile::TempPath;
+
+use super::Stream;
+use super::recording::{Recorded, Recording};
+use crate::error::{Error, InFile, Result};
+use crate::files::{commit, temporary_beside};
+use crate::frame::{Break, Delivered, Sequencer, default_channel_names};
+use crate::wire;
+
+/// What to write.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Layout {
+    /// HDF5 files of every source, bit for bit.
+    #[default]
+    Hdf5,
+    /// RealPDEBench's Arrow data set, of the source that fed the model.
+    Arrow,
+}
+
+/// One file that was written.
+#[derive(Debug, Serialize)]
+pub struct Exported {
+    /// Where it is.
+    pub path: String,
+    /// The source of its frames.
+    pub source: String,
+    /// The number of its first frame.
+    pub first_frame: i64,
+    /// How many it holds.
+    pub frames: usize,
+}
+
+/// What a stretch's frames are.
+struct Description<'a> {
+    stream: &'a Stream,
+    names: Vec<String>,
+    constants: &'a BTreeMap<String, f32>,
+    layout: wire::Layout,
+}
+
+/// A file being written.
+trait Stretch {
+    fn append(&mut self, frame: &Delivered<Recorded>) -> Result<(), String>;
+    fn finish(self: Box<Self>) -> Result<(), String>;
+    /// Whether the next frame has to go into another file.
+    fn is_full(&self) -> bool {
+        false
+    }
+}
+
+/// Writes the frames that fitted the rig or, with `rejected`, those that did not, into `folder`.
+/// Returns the files, and what was left out, in words.
+pub fn export(
+    recording: &Recording,
+    folder: &Path,
+    (layout, rejected): (Layout, bool),
+    mut progress: impl FnMut(),
+) -> Result<(Vec<Exported>, Vec<String>)> {
+    let (manifest, constants) = (&recording.manifest, &recording.manifest.constants);
+    let sources = manifest.sources.iter().map(|stream| SourceExport {
+        stream,
+        constants,
+        folder,
+        layout,
+        rejected,
+        sequencer: Sequencer::new(stream.counter_bits),
+        open: None,
+        files: Vec::new(),
+    });
+    let mut sources: Vec<_> = sources.collect();
+    // Files of an earlier export would pass for stretches of this one.
+    if let Some(earlier) = sources.iter().map(|source| source.path(0)).find(|path| path.exists()) {
+        return Err(Error::file(&earlier, "exists already; export to another folder, or remove the earlier export"));
+    }
+    let mut misfits = 0;
+    let mut notes = recording.read(|frame| {
+        if frame.rejected != rejected || layout == Layout::Arrow && frame.source != manifest.monitored {
+            misfits += usize::from(frame.rejected && !rejected);
+            return Ok(());
+        }
+        progress();
+        let source = &mut sources[frame.source];
+        source.sequencer.push(frame.message.number(), frame.message.fingerprint(), frame);
+        source.drain()
+    })?;
+    let mut files = Vec::new();
+    for mut source in sources {
+        source.sequencer.flush();
+        source.drain()?;
+        source.close()?;
+        let counts = source.sequencer.counts();
+        if counts.frames_duplicated + counts.frames_stray > 0 {
+            let (name, repeated, stray) = (&source.stream.name, counts.frames_duplicated, counts.frames_stray);
+            notes.push(format!(
+                "{name}: left out {repeated} repeated frames, and {stray} that came too far out of order"
+            ));
+        }
+        files.append(&mut source.files);
+    }
+    if misfits > 0 {
+        notes.push(format!("left out {misfits} frames that did not fit the rig; `--rejected` exports those"));
+    }
+    if layout == Layout::Arrow && !files.is_empty() {
+        arrow::write_index(folder, manifest, &files)?;
+    }
+    Ok((files, notes))
+}
+
+struct SourceExport<'a> {
+    stream: &'a Stream,
+    constants: &'a BTreeMap<String, f32>,
+    folder: &'a Path,
+    layout: Layout,
+    rejected: bool,
+    sequencer: Sequencer<Recorded>,
+    open: Option<Open>,
+    files: Vec<Exported>,
+}
+
+struct Open {
+    stretch: Box<dyn Stretch>,
+    layout: wire::Layout,
+    exported: Exported,
+    temporary: TempPath,
+}
+
+impl SourceExport<'_> {
+    fn path(&self, stretch: usize) -> PathBuf {
+        match self.layout {
+            Layout::Hdf5 => self.folder.join(format!(
+                "{}{}-{stretch:05}.h5",
+                self.stream.name,
+                if self.rejected { "-rejected" } else { "" }
+            )),
+            Layout::Arrow => arrow::shard_path(self.folder, stretch),
+        }
+    }
+
+    fn drain(&mut self) -> Result<()> {
+        while let Some(frame) = self.sequencer.pop() {
+            let layout = frame.item.message.layout();
+            if frame.after != Break::None
+                || self.open.as_ref().is_some_and(|open| open.layout != layout || open.stretch.is_full())
+            {
+                self.close()?;
+            }
+            let mut open = self.open.take().map_or_else(|| self.create(layout, frame.number), Ok)?;
+            open.stretch.append(&frame).in_file(Path::new(&open.exported.path))?;
+            open.exported.frames += 1;
+            self.open = Some(open);
+        }
+        Ok(())
+    }
+
+    fn create(&self, layout: wire::Layout, first_frame: i64) -> Result<Open> {
+        let (stream, path) = (self.stream, self.path(self.files.len()));
+        let names = if stream.channels.len() == layout.channels {
+            stream.channels.clone()
+        } else {
+            default_channel_names(layout.channels)
+        };
+        let (description, temporary) =
+            (Description { stream, names, constants: self.constants, layout }, temporary_beside(&path)?);
+        let stretch: Box<dyn Stretch> = match self.layout {
+            Layout::Hdf5 => Box::new(hdf5::Hdf5Stretch::create(&temporary, description).in_file(&path)?),
+            Layout::Arrow => Box::new(arrow::ArrowStretch::new(&temporary, description, self.files.len())),
+        };
+        let exported =
+            Exported { path: path.display().to_string(), source: stream.name.clone(), first_frame, frames: 0 };
+        Ok(Open { stretch, layout, exported, temporary })
+    }
+
+    fn close(&mut self) -> Result<()> {
+        let Some(Open { stretch, exported, temporary, .. }) = self.open.take() else { return Ok(()) };
+        let path = self.path(self.files.len());
+        stretch.finish().in_file(&path)?;
+        commit(temporary, &path)?;
+        self.files.push(exported);
+        Ok(())
+    }
+}

@@ -1,0 +1,34 @@
+//! The weights that training starts from.
+
+use std::collections::BTreeMap;
+
+use rand::{Rng, SeedableRng};
+
+use super::blueprint::NORM_PARTS;
+use super::parameters::IDENTITY_NORM;
+use super::{Model, Spec, Weights};
+use crate::error::Result;
+
+impl Model {
+    /// Random pointwise weights that keep a signal's size from layer to layer. The spectral weights
+    /// start at zero: there are many, and what the data does not ask for then stays out of the forecast.
+    pub fn untrained(spec: Spec, seed: u64) -> Result<Self> {
+        spec.validate()?;
+        let (blueprint, mut random) = (spec.blueprint(), rand::rngs::StdRng::seed_from_u64(seed));
+        let zeros =
+            |(name, shape): (String, Vec<usize>)| (name, Weights { values: vec![0.0; shape.iter().product()], shape });
+        let mut tensors: BTreeMap<_, _> = blueprint.tensors().into_iter().map(zeros).collect();
+        let mut set = |name: String, value: &mut dyn FnMut() -> f32| {
+            _ = tensors.entry(name).and_modify(|tensor| tensor.values.fill_with(value))
+        };
+        for dense in blueprint.stages() {
+            let bound = (crate::train::knob("GAIN", 3.0) / dense.shape.inputs as f32).sqrt();
+            set(dense.weight.0.clone(), &mut || random.random_range(-bound..bound));
+            dense.gate.iter().for_each(|(name, _)| set(name.clone(), &mut || 1.0));
+            for (name, (part, value)) in dense.norm.iter().cycle().zip(NORM_PARTS.into_iter().zip(IDENTITY_NORM)) {
+                set(format!("{name}.{part}"), &mut || value);
+            }
+        }
+        Self::new(spec, tensors)
+    }
+}

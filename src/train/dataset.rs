@@ -1,0 +1,223 @@
+//! Training frames, decoded once, for windows to be drawn from in any order.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use tempfile::SpooledTempFile;
+
+use crate::error::{Error, InFile, Result};
+use crate::formats::{Benchmark, Trajectory};
+use crate::frame::{Break, Clip, Sequencer, clip_plane};
+use crate::model::Task;
+use crate::monitor::{Binding, Feed, adapt_stored};
+
+/// Where decoded frames are kept.
+#[derive(Debug, Clone)]
+pub struct Cache {
+    /// Up to this many bytes stay in memory.
+    pub memory_bytes: usize,
+    /// More go to a nameless file in this folder.
+    pub folder: PathBuf,
+}
+
+/// Frames without a gap.
+pub(super) struct Stretch {
+    /// The index of its trajectory.
+    pub origin: usize,
+    /// The place of its first frame in that trajectory.
+    pub first: usize,
+    pub frames: usize,
+    offset: u64,
+}
+
+/// One trajectory, bound to the task.
+pub(super) struct Origin {
+    pub run: String,
+    pub benchmark: Option<Benchmark>,
+    channels: usize,
+    inputs: Vec<Feed>,
+    outputs: Vec<Feed>,
+}
+
+/// Where a window starts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Place {
+    pub stretch: usize,
+    pub start: usize,
+}
+
+/// All of the frames for one training.
+pub struct Dataset {
+    pub(super) task: Task,
+    /// Whether the unmeasured channels are real values, and the frames too clean for a rig.
+    pub(super) simulated: bool,
+    pub(super) origins: Vec<Origin>,
+    pub(super) stretches: Vec<Stretch>,
+    /// The first file, to name in messages.
+    pub(super) path: PathBuf,
+    /// What was passed over, in words.
+    pub notes: Vec<String>,
+    frames: Mutex<SpooledTempFile>,
+}
+
+/// Consecutive frames, in physical units, as the task's channels.
+pub(super) struct Excerpt<'a> {
+    origin: &'a Origin,
+    clip: Clip,
+}
+
+/// One channel of one frame.
+pub(super) enum Plane<'a> {
+    Values(&'a [f32]),
+    Constant(f32),
+}
+
+impl Excerpt<'_> {
+    fn plane(&self, time: usize, feed: Feed) -> Plane<'_> {
+        match feed {
+            Feed::Channel(channel) => Plane::Values(clip_plane(&self.clip, time, channel)),
+            Feed::Constant(value) => Plane::Constant(value),
+        }
+    }
+
+    pub fn input(&self, time: usize, input: usize) -> Plane<'_> {
+        self.plane(time, self.origin.inputs[input])
+    }
+
+    pub fn output(&self, time: usize, output: usize) -> Plane<'_> {
+        self.plane(time, self.origin.outputs[output])
+    }
+}
+
+impl Plane<'_> {
+    /// Writes `map` of each value.
+    #[inline]
+    pub fn write(&self, out: &mut [f32], map: impl Fn(f32) -> f32) {
+        match self {
+            Self::Values(values) => out.iter_mut().zip(*values).for_each(|(out, &value)| *out = map(value)),
+            Self::Constant(value) => out.fill(map(*value)),
+        }
+    }
+}
+
+impl Dataset {
+    /// Checks all of `data` against `task`, and then reads it. `progress` is called for each frame.
+    pub fn read(
+        task: &Task,
+        data: Vec<Trajectory>,
+        (constants, simulated): (&BTreeMap<String, f32>, bool),
+        cache: &Cache,
+        mut progress: impl FnMut() -> Result<()>,
+    ) -> Result<Self> {
+        let bound = data
+            .into_iter()
+            .map(|trajectory| bind(task, trajectory, constants, simulated))
+            .collect::<Result<Vec<_>>>()?;
+        let mut dataset = Self {
+            task: task.clone(),
+            simulated,
+            origins: Vec::new(),
+            stretches: Vec::new(),
+            path: bound.first().map(|(trajectory, ..)| trajectory.path.clone()).unwrap_or_default(),
+            notes: Vec::new(),
+            frames: Mutex::new(tempfile::spooled_tempfile_in(cache.memory_bytes, &cache.folder)),
+        };
+        for (trajectory, binding, origin) in bound {
+            dataset.append(&trajectory, &binding, &cache.folder, &mut progress)?;
+            dataset.origins.push(origin);
+        }
+        Ok(dataset)
+    }
+
+    /// Splits a trajectory into stretches by the monitor's rules.
+    fn append(
+        &mut self,
+        trajectory: &Trajectory,
+        binding: &Binding,
+        folder: &Path,
+        progress: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
+        let file = self.frames.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let (mut sequencer, mut place, mut broken) = (Sequencer::new(trajectory.stream.counter_bits), 0, true);
+        let mut store = |sequencer: &mut Sequencer<crate::frame::Field>| {
+            while let Some(frame) = sequencer.pop() {
+                let usable = binding.is_usable(&frame.item);
+                if usable && (broken || frame.after != Break::None) {
+                    self.stretches.push(Stretch {
+                        origin: self.origins.len(),
+                        first: place,
+                        frames: 0,
+                        offset: file.stream_position().in_file(folder)?,
+                    });
+                }
+                if let Some(stretch) = self.stretches.last_mut().filter(|_| usable) {
+                    let bytes = bytemuck::cast_slice(frame.item.as_slice().expect("fields are contiguous"));
+                    file.write_all(bytes)
+                        .map_err(|cause| Error::file(folder, format!("has no room for the decoded frames: {cause}")))?;
+                    stretch.frames += 1;
+                }
+                (place, broken) = (place + 1, !usable);
+            }
+            Ok(())
+        };
+        self.notes.extend(trajectory.read(|message| {
+            sequencer.push(message.number(), message.fingerprint(), message.field());
+            store(&mut sequencer).and_then(|()| progress())
+        })?);
+        sequencer.flush();
+        store(&mut sequencer)
+    }
+
+    pub(super) fn excerpt(&self, Place { stretch, start }: Place, frames: usize) -> Result<Excerpt<'_>> {
+        let (stretch, origin) = (&self.stretches[stretch], &self.origins[self.stretches[stretch].origin]);
+        let mut clip = self.task.grid.clip(frames, origin.channels);
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(clip.as_slice_mut().expect("clips are contiguous"));
+        let mut file = self.frames.lock().unwrap_or_else(PoisonError::into_inner);
+        let read = file
+            .seek(SeekFrom::Start(stretch.offset + (start * (bytes.len() / frames)) as u64))
+            .and_then(|_| file.read_exact(bytes));
+        read.map_err(|cause| Error::Unavailable(format!("the decoded frames cannot be read back: {cause}")))?;
+        Ok(Excerpt { origin, clip })
+    }
+}
+
+fn bind(
+    task: &Task,
+    trajectory: Trajectory,
+    constants: &BTreeMap<String, f32>,
+    simulated: bool,
+) -> Result<(Trajectory, Binding, Origin)> {
+    let trajectory = adapt_stored(task, trajectory)?;
+    if let Some(fault) = trajectory.time_step_fault(task.dt) {
+        return Err(Error::Invalid(format!("{fault}; use data of one time step, or give the new one with `--dt`")));
+    }
+    let mut seen = task.clone();
+    seen.unmeasured.retain(|name| !(simulated && trajectory.stream.channels.contains(name)));
+    Binding::of_stored(&seen, &trajectory, constants)?;
+    let is_used =
+        |name: &&String| (seen.inputs.contains(name) || seen.outputs.contains(name)) && !seen.unmeasured.contains(name);
+    let used: Vec<_> = trajectory.stream.channels.iter().filter(is_used).cloned().collect();
+    let trajectory = trajectory.with_channels(&used)?;
+    let binding = Binding::of_stored(&seen, &trajectory, constants)?;
+
+    // As in RealPDEBench, what a rig cannot see is learnt as zero, which is also how it comes back in.
+    let output = |(index, name): (usize, &String)| match binding.channel_of(index) {
+        Some(channel) => Ok(Feed::Channel(channel)),
+        None if task.unmeasured.contains(name) => Ok(Feed::Constant(0.0)),
+        None => Err(Error::file(
+            &trajectory.path,
+            format!("has no channel `{name}` for the model to learn; it has {}", used.join(", ")),
+        )),
+    };
+    let outputs = task.outputs.iter().enumerate().map(output).collect::<Result<_>>()?;
+    let origin = Origin {
+        run: trajectory.run.clone(),
+        benchmark: trajectory.benchmark.clone(),
+        channels: used.len(),
+        inputs: binding.feeds.clone(),
+        outputs,
+    };
+    Ok((trajectory, binding, origin))
+}

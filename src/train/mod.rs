@@ -1,0 +1,207 @@
+//! Training, from scratch or from a model.
+//!
+//! AdamW on a robust loss, with a learning rate that rises and then falls. What is validated, and
+//! kept when it is the best so far, is a moving average of the weights. A run is repeatable: the
+//! same data, seed and instruction set give the same bytes, on any number of cores.
+
+mod batch;
+mod dataset;
+mod design;
+pub mod protocol;
+mod scales;
+mod split;
+
+use std::ops::ControlFlow;
+
+use rand::seq::SliceRandom;
+use rand::{Rng, SeedableRng};
+use serde::Serialize;
+
+use crate::error::{Error, Result, bail};
+use crate::formats::Subset;
+use crate::kernels::Step;
+use crate::model::{Backend, Learner, Model, Spec, Which, learner};
+pub use batch::Disturbance;
+use batch::{Batch, Loss};
+use dataset::Place;
+pub use dataset::{Cache, Dataset};
+pub use design::{Design, FamilyChoice};
+pub use split::Split;
+
+const VALIDATIONS: usize = 40;
+const VALIDATION_WINDOWS: usize = 64;
+/// The share of the updates over which the learning rate rises.
+const WARM_UP: f32 = 0.05;
+/// The share of the updates that the moving average spans.
+const AVERAGED: f32 = 0.1;
+/// A loss this many times the first one, or that of forecasting the mean if it is larger, has diverged.
+const DIVERGED: f64 = 100.0;
+
+pub(crate) fn knob(name: &str, default: f32) -> f32 {
+    std::env::var(name).map_or(default, |v| v.parse().unwrap())
+}
+
+/// How to train.
+#[derive(Debug, Clone, Copy)]
+pub struct Recipe {
+    /// Steps of the optimiser.
+    pub updates: usize,
+    /// Windows in each.
+    pub batch: usize,
+    /// The learning rate at its peak.
+    pub learning_rate: f32,
+    /// AdamW's decay of the weights.
+    pub weight_decay: f32,
+    /// For the order of the windows, and the noise.
+    pub seed: u64,
+    /// Noise and masking apply to simulated data only.
+    pub disturbance: Disturbance,
+}
+
+/// The state of training at one validation.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Point {
+    /// Updates so far.
+    pub update: usize,
+    /// The mean loss since the point before.
+    pub training_loss: Option<f64>,
+    /// The loss on the held-out windows.
+    pub validation_loss: f64,
+    /// Their RMSE, in physical units.
+    pub validation_rmse: f64,
+}
+
+/// A finished or interrupted training.
+pub struct Trained {
+    /// The best weights.
+    pub model: Model,
+    /// Where they were found.
+    pub best: Point,
+    /// Every validation, the first before any update.
+    pub curve: Vec<Point>,
+    /// Whether it was stopped early.
+    pub interrupted: bool,
+}
+
+impl Recipe {
+    fn step(&self, count: usize) -> Step {
+        let progress = (count as f32 - 0.5) / self.updates as f32;
+        let rate = self.learning_rate
+            * (progress / knob("WARM", WARM_UP)).min((1.0 - progress) / (1.0 - knob("WARM", WARM_UP)));
+        // Early on, the average spans a like share of the updates so far.
+        let span = (knob("AVG", AVERAGED) * self.updates as f32).min(count as f32 / 4.0).max(1.0);
+        Step { count, rate, decay: self.weight_decay, averaging: 1.0 / span }
+    }
+}
+
+/// Trains `start` on `data`. `watch` is told of each update and the best point so far, and may stop it.
+pub fn train(
+    start: &Model,
+    (data, split): (&Dataset, &Split),
+    recipe: &Recipe,
+    backend: &Backend,
+    mut watch: impl FnMut(usize, &Point) -> ControlFlow<()>,
+) -> Result<Trained> {
+    let (spec, length) = (start.spec(), data.task.window + data.task.horizon);
+    let mut random = rand::rngs::StdRng::seed_from_u64(recipe.seed);
+    let (mut places, mut drawn) = (split.places(Subset::Train, length, 1), usize::MAX);
+    let held_out: Vec<_> = split::spread(&split.places(Subset::Val, length, 1), VALIDATION_WINDOWS)
+        .into_iter()
+        .map(|place| (place, 0))
+        .collect();
+    let disturbance = if data.simulated {
+        recipe.disturbance
+    } else {
+        Disturbance { jitter: recipe.disturbance.jitter, ..Disturbance::default() }
+    };
+    let (mut learner, mut batch) = (learner(start, backend, recipe.batch)?, Batch::new(spec, recipe.batch));
+
+    let mut best = validate(&mut *learner, &mut batch, spec, data, &held_out)?;
+    let (mut curve, mut weights, mut since, mut interrupted) = (vec![best], None, Loss::default(), false);
+    let limit = DIVERGED * best.validation_loss.max(1.0);
+    for update in 1..=recipe.updates {
+        let mut draw = || {
+            if drawn >= places.len() {
+                places.shuffle(&mut random);
+                drawn = 0;
+            }
+            drawn += 1;
+            (places[drawn - 1], random.random())
+        };
+        batch.fill(
+            spec,
+            data,
+            &std::iter::repeat_with(&mut draw).take(recipe.batch).collect::<Vec<_>>(),
+            disturbance,
+        )?;
+        learner.forward(false, &batch.input, &mut batch.output)?;
+        let loss = batch.loss(spec);
+        if loss.mean().is_nan() || loss.mean() > limit {
+            let (first, rate) = (curve[0].validation_loss, recipe.learning_rate);
+            bail!(
+                "the loss diverged, from {first:.3} to {:.3e} at update {update}; try `--learning-rate {}`",
+                loss.mean(),
+                (rate / 10.0).min(1e-3)
+            );
+        }
+        learner.backward(&batch.input, &batch.output)?;
+        learner.step(recipe.step(update))?;
+        since = since.plus(loss);
+
+        interrupted = watch(update, &best).is_break();
+        if interrupted || update * VALIDATIONS / recipe.updates > (update - 1) * VALIDATIONS / recipe.updates {
+            let training_loss = Some(std::mem::take(&mut since).mean());
+            let point = Point { update, training_loss, ..validate(&mut *learner, &mut batch, spec, data, &held_out)? };
+            curve.push(point);
+            if point.validation_loss < best.validation_loss {
+                // The old copy goes first, so that there are never two.
+                drop(weights.take());
+                (best, weights) = (point, Some(learner.parameters(Which::Average)?));
+            }
+        }
+        if interrupted {
+            break;
+        }
+    }
+    drop(learner);
+    let model = match weights {
+        Some(weights) => weights.into_model(start)?,
+        None => start.copied()?,
+    };
+    let mut provenance = spec.provenance.clone();
+    let earlier = provenance.get("training").map(|earlier| format!("{earlier}; then ")).unwrap_or_default();
+    let (kind, name) = (
+        if data.simulated { "simulated" } else { "measured" },
+        data.path.file_name().unwrap_or_default().to_string_lossy(),
+    );
+    let more = if data.origins.len() > 1 { format!(" and {} more", data.origins.len() - 1) } else { String::new() };
+    provenance.insert(
+        "training".into(),
+        format!("{earlier}{} updates on {name}{more}, as {kind} data, with seed {}", best.update, recipe.seed),
+    );
+    provenance.insert("made_by".into(), format!("wakecast {} train", crate::VERSION));
+    Ok(Trained { model: model.described(provenance, data.task.dt), best, curve, interrupted })
+}
+
+/// Scores the averaged weights as a rig would meet them: without noise, and without unmeasured channels.
+fn validate(
+    learner: &mut dyn Learner,
+    batch: &mut Batch,
+    spec: &Spec,
+    data: &Dataset,
+    windows: &[(Place, u64)],
+) -> Result<Point> {
+    let mut total = Loss::default();
+    for windows in windows.chunks(batch.size) {
+        batch.fill(spec, data, windows, Disturbance { masking: 1.0, ..Disturbance::default() })?;
+        learner.forward(true, &batch.input, &mut batch.output)?;
+        total = total.plus(batch.loss(spec));
+    }
+    if total.is_empty() {
+        return Err(Error::file(
+            &data.path,
+            "its values are all far outside what the model was trained on; are the units the model's?",
+        ));
+    }
+    Ok(Point { update: 0, training_loss: None, validation_loss: total.mean(), validation_rmse: total.rmse() })
+}
