@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-POINTS, VISCOSITY, STEP, STEPS_PER_FRAME = 64, 1 / 40, 0.01, 12
+POINTS, VISCOSITY, STEP, STEPS_PER_FRAME = 64, 1 / 100, 0.01, 12
 
 
 def turbulence(frames: int) -> NDArray[np.float32]:

@@ -21,7 +21,9 @@ class Stacked(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         stacked = FRAMES * channels
-        self.fno = FNO(n_modes=(16, 24), in_channels=stacked, out_channels=stacked, hidden_channels=32, domain_padding=0.1)
+        self.fno = FNO(
+            n_modes=(16, 24), in_channels=stacked, out_channels=stacked, hidden_channels=32, domain_padding=0.1
+        )
 
     def forward(self, window: Tensor) -> Tensor:
         return self.fno(window.movedim(-1, 2).flatten(1, 2)).unflatten(1, (FRAMES, -1)).movedim(2, -1)
@@ -58,8 +60,15 @@ def main() -> None:
 
     with torch.no_grad():
         batches = test.unfold(0, 2 * FRAMES, FRAMES).movedim(-1, 1).split(BATCH)
-        errors = [network.eval()((batch[:, :FRAMES] - mean) / deviation) * deviation + mean - batch[:, FRAMES:] for batch in batches]
-    print(json.dumps({"seconds": seconds, "updates": options.updates, "rmse": torch.cat(errors).square().mean().sqrt().item()}))
+        errors = [
+            network.eval()((batch[:, :FRAMES] - mean) / deviation) * deviation + mean - batch[:, FRAMES:]
+            for batch in batches
+        ]
+    print(
+        json.dumps(
+            {"seconds": seconds, "updates": options.updates, "rmse": torch.cat(errors).square().mean().sqrt().item()}
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -19,7 +19,12 @@ def compare_training(data: Path, family: str, their_updates: int, our_flags: lis
     ours = wakecast("train", data / "train.h5", "-o", model, "--window=10", "--horizon=10", *our_flags)
     ours |= {"seconds": ours["wall_s"], "rmse": wakecast("eval", model, data / "test.h5")["rmse"]}
     for name, run in [("PyTorch", theirs), ("wakecast", ours)]:
-        figures = f"{run['seconds']:.1f}", f"{1e3 * run['seconds'] / run['updates']:.1f}", f"{run['peak_mb']:.0f}", f"{run['rmse']:.4f}"
+        figures = (
+            f"{run['seconds']:.1f}",
+            f"{1e3 * run['seconds'] / run['updates']:.1f}",
+            f"{run['peak_mb']:.0f}",
+            f"{run['rmse']:.4f}",
+        )
         print_row(data.name, family, name, run["updates"], *figures)
 
 

@@ -9,7 +9,11 @@ use crate::error::{InFile, Result};
 /// Has `write` fill a temporary file beside `path`, and renames it once it is on disk.
 pub(crate) fn write_whole(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let temporary = temporary_beside(path)?;
+    // safetensors puts a private file of its own in this one's place.
+    let permissions = std::fs::metadata(&temporary).in_file(path)?.permissions();
     write(&temporary)?;
+    // Some network shares have no permissions to set.
+    let _ = std::fs::set_permissions(&temporary, permissions);
     commit(temporary, path)
 }
 

@@ -12,7 +12,7 @@ use crate::error::{Error, InFile, Result};
 use crate::formats::Trajectory;
 use crate::model::{Model, Preset, Task};
 use crate::plot::Chart;
-use crate::train::{self, Cache, Dataset, Design, Disturbance, FamilyChoice, Recipe, Split, Trained, knob};
+use crate::train::{self, Cache, Dataset, Design, Disturbance, FamilyChoice, Recipe, Split, Trained};
 
 #[derive(Args)]
 #[command(next_help_heading = "A new model")]
@@ -136,13 +136,9 @@ impl TrainingOptions {
             updates: self.updates,
             batch: self.batch.into(),
             learning_rate: self.learning_rate.unwrap_or(if fine_tuning { 2e-3 } else { 1e-2 }) as f32,
-            weight_decay: knob("WD", 0.1),
+            fine_tuning,
             seed: self.seed,
-            disturbance: Disturbance {
-                relative_noise: self.noise as f32,
-                masking: self.mask,
-                jitter: knob("JIT", 0.0),
-            },
+            disturbance: Disturbance { relative_noise: self.noise as f32, masking: self.mask },
         };
         let backend = self.compute.backend()?;
         note(format!("training {} on {backend}", start.spec().architecture));

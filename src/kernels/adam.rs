@@ -73,3 +73,38 @@ impl Adam {
         );
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use candle_core::{Device, Tensor, Var};
+    use candle_nn::{AdamW, Optimizer, ParamsAdamW};
+
+    use super::*;
+
+    #[test]
+    fn updates_equal_those_of_candle() {
+        let values = |seed: usize| (0..BLOCK + 77).map(|index| ((index * seed) as f32).sin()).collect::<Vec<_>>();
+        let [beta1, beta2] = Adam::MEMORY.map(f64::from);
+        let settings = ParamsAdamW { lr: 0.1, weight_decay: 0.5, beta1, beta2, eps: Adam::EPSILON.into() };
+        for isa in Isa::available() {
+            let variable = Var::new(values(1), &Device::Cpu).unwrap();
+            let (mut theirs, mut average) = (AdamW::new(vec![variable.clone()], settings.clone()).unwrap(), values(1));
+            let mut ours = Adam::new(Buffer::from_slice(&average).unwrap()).unwrap();
+            for count in 1..=5 {
+                let gradients = values(count + 1);
+                ours.step(isa, &gradients, Step { count, rate: 0.1, decay: 0.5, averaging: 0.25 });
+                let loss =
+                    (Tensor::new(gradients, &Device::Cpu).unwrap() * variable.as_tensor()).unwrap().sum_all().unwrap();
+                theirs.backward_step(&loss).unwrap();
+                for (index, (weight, average)) in
+                    variable.to_vec1::<f32>().unwrap().into_iter().zip(&mut average).enumerate()
+                {
+                    *average = 0.75 * *average + 0.25 * weight;
+                    assert!(
+                        (ours.weights[index] - weight).abs() < 2e-6 && (ours.average[index] - *average).abs() < 2e-6
+                    );
+                }
+            }
+        }
+    }
+}

@@ -224,6 +224,21 @@ mod tests {
     }
 
     #[test]
+    fn the_slope_is_that_of_the_erf_form() {
+        let x: Vec<f32> = (-8000..=8000).map(|step| step as f32 / 1000.0).collect();
+        for isa in Isa::available() {
+            let mut slopes = x.clone();
+            gelu_with_slope(isa, &mut x.clone(), &mut slopes);
+            for (x, &found) in x.iter().copied().map(f64::from).zip(&slopes) {
+                let density = (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt();
+                let exact = (1.0 + candle_core::cpu::erf::erf_f64(x / 2f64.sqrt())) / 2.0 + x * density;
+                // A fit's slope is less exact than its value, most of all at its ends.
+                assert!((f64::from(found) - exact).abs() < 2e-5, "{}: at {x}, {found} and not {exact}", isa.name());
+            }
+        }
+    }
+
+    #[test]
     fn gelu_passes_nan_on() {
         for isa in Isa::available() {
             let mut out = [f32::NAN; 19];

@@ -22,7 +22,7 @@ impl Model {
             _ = tensors.entry(name).and_modify(|tensor| tensor.values.fill_with(value))
         };
         for dense in blueprint.stages() {
-            let bound = (crate::train::knob("GAIN", 3.0) / dense.shape.inputs as f32).sqrt();
+            let bound = (3.0 / dense.shape.inputs as f32).sqrt();
             set(dense.weight.0.clone(), &mut || random.random_range(-bound..bound));
             dense.gate.iter().for_each(|(name, _)| set(name.clone(), &mut || 1.0));
             for (name, (part, value)) in dense.norm.iter().cycle().zip(NORM_PARTS.into_iter().zip(IDENTITY_NORM)) {

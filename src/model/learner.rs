@@ -18,11 +18,9 @@ use crate::kernels::{Adam, Backprop, Buffer, Isa, Step};
 /// Which of a learner's arrays.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Which {
-    /// The weights being trained.
-    Current,
-    /// Their moving average.
+    /// The moving average of the weights.
     Average,
-    /// Their gradients, from the last backward pass.
+    /// The gradients, from the last backward pass.
     Gradient,
 }
 
@@ -125,12 +123,10 @@ impl Learner for Plain {
 
     fn parameters(&self, which: Which) -> Result<Parameters> {
         let mut parameters = self.average.clone();
-        for (name, variable) in self.variables.iter().filter(|_| which != Which::Average) {
+        for (name, variable) in self.variables.iter().filter(|_| which == Which::Gradient) {
             let gradient =
                 || self.gradients.get(variable).map_or_else(|| variable.zeros_like(), |gradient| Ok(gradient.clone()));
-            parameters
-                .tensors
-                .insert(name.clone(), if which == Which::Current { variable.detach().copy()? } else { gradient()? });
+            parameters.tensors.insert(name.clone(), gradient()?);
         }
         Ok(parameters)
     }
@@ -191,7 +187,6 @@ impl Learner for Fused {
 
     fn parameters(&self, which: Which) -> Result<Parameters> {
         let values = match which {
-            Which::Current => &self.adam.weights,
             Which::Average => &self.adam.average,
             Which::Gradient => &self.gradients,
         };

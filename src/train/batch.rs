@@ -22,8 +22,6 @@ pub struct Disturbance {
     pub relative_noise: f32,
     /// The chance that a window's unmeasured channels are zero, as they are on a rig.
     pub masking: f64,
-    /// The deviation of noise on the normalised input.
-    pub jitter: f32,
 }
 
 /// Normalised (sample, time, channel, row, column) arrays.
@@ -108,12 +106,10 @@ impl Batch {
                         .filter(|value| !is_field || value.abs() < SPIKE)
                         .unwrap_or(missing)
                 });
-                if is_field && disturbance.relative_noise + disturbance.jitter > 0.0 {
+                if is_field && disturbance.relative_noise > 0.0 {
                     // A factor on a value with a large offset, such as an absolute pressure, would drown it.
                     let zero = (scale.mean / scale.deviation).clamp(-4.0, 4.0);
-                    let spread = |value: f32| {
-                        ((disturbance.relative_noise * (value + zero)).powi(2) + disturbance.jitter.powi(2)).sqrt()
-                    };
+                    let spread = |value: f32| disturbance.relative_noise * (value + zero);
                     out.iter_mut().for_each(|value| *value += spread(*value) * random.sample::<f32, _>(StandardNormal));
                 }
             }

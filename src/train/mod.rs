@@ -34,12 +34,11 @@ const VALIDATION_WINDOWS: usize = 64;
 const WARM_UP: f32 = 0.05;
 /// The share of the updates that the moving average spans.
 const AVERAGED: f32 = 0.1;
+/// AdamW's decay times the number of updates, so that a longer run does not forget more.
+const DECAY_BUDGET: f32 = 150.0;
+const MAX_DECAY: f32 = 0.1;
 /// A loss this many times the first one, or that of forecasting the mean if it is larger, has diverged.
 const DIVERGED: f64 = 100.0;
-
-pub(crate) fn knob(name: &str, default: f32) -> f32 {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
 
 /// How to train.
 #[derive(Debug, Clone, Copy)]
@@ -50,8 +49,8 @@ pub struct Recipe {
     pub batch: usize,
     /// The learning rate at its peak.
     pub learning_rate: f32,
-    /// AdamW's decay of the weights.
-    pub weight_decay: f32,
+    /// Whether the weights are trained ones already, which do not decay towards zero.
+    pub fine_tuning: bool,
     /// For the order of the windows, and the noise.
     pub seed: u64,
     /// Noise and masking apply to simulated data only.
@@ -86,11 +85,11 @@ pub struct Trained {
 impl Recipe {
     fn step(&self, count: usize) -> Step {
         let progress = (count as f32 - 0.5) / self.updates as f32;
-        let rate = self.learning_rate
-            * (progress / knob("WARM", WARM_UP)).min((1.0 - progress) / (1.0 - knob("WARM", WARM_UP)));
+        let rate = self.learning_rate * (progress / WARM_UP).min((1.0 - progress) / (1.0 - WARM_UP));
         // Early on, the average spans a like share of the updates so far.
-        let span = (knob("AVG", AVERAGED) * self.updates as f32).min(count as f32 / 4.0).max(1.0);
-        Step { count, rate, decay: self.weight_decay, averaging: 1.0 / span }
+        let span = (AVERAGED * self.updates as f32).min(count as f32 / 4.0).max(1.0);
+        let decay = if self.fine_tuning { 0.0 } else { (DECAY_BUDGET / self.updates as f32).min(MAX_DECAY) };
+        Step { count, rate, decay, averaging: 1.0 / span }
     }
 }
 
@@ -109,11 +108,7 @@ pub fn train(
         .into_iter()
         .map(|place| (place, 0))
         .collect();
-    let disturbance = if data.simulated {
-        recipe.disturbance
-    } else {
-        Disturbance { jitter: recipe.disturbance.jitter, ..Disturbance::default() }
-    };
+    let disturbance = if data.simulated { recipe.disturbance } else { Disturbance::default() };
     let (mut learner, mut batch) = (learner(start, backend, recipe.batch)?, Batch::new(spec, recipe.batch));
 
     let mut best = validate(&mut *learner, &mut batch, spec, data, &held_out)?;

@@ -45,7 +45,8 @@ fn scale(mut sample: Vec<f32>) -> Scale {
     }
     let mean = sample.iter().map(|&value| f64::from(value)).sum::<f64>() / sample.len() as f64;
     let variance = sample.iter().map(|&value| (f64::from(value) - mean).powi(2)).sum::<f64>() / sample.len() as f64;
-    Scale::new(mean as f32, if sample[0] == sample[sample.len() - 1] { 0.0 } else { variance.sqrt() as f32 })
+    // An input that never varied, such as one Reynolds number, may do so later, and by a share of itself.
+    Scale::new(mean as f32, if sample[0] == sample[sample.len() - 1] { mean.abs() } else { variance.sqrt() } as f32)
 }
 
 #[cfg(test)]
@@ -58,6 +59,7 @@ mod tests {
             (0..10_000).map(|index| if index % 200 == 0 { 1e9 } else { 101_325.0 + [0.125, -0.125][index % 2] });
         let Scale { mean, deviation } = scale(pressures.collect());
         assert!(mean == 101_325.0 && (deviation - 0.125).abs() < 1e-4, "{mean} {deviation}");
-        assert_eq!(scale(vec![0.1; 999]), Scale { mean: 0.1, deviation: 1.0 });
+        assert_eq!(scale(vec![0.1; 999]), Scale { mean: 0.1, deviation: 0.1 });
+        assert_eq!(scale(vec![0.0; 999]), Scale::NONE);
     }
 }

@@ -40,6 +40,23 @@ fn what_a_checkpoint_does_not_say_is_asked_for_and_checked() {
 }
 
 #[test]
+fn what_neuraloperator_leaves_open_is_asked_for_and_other_options_are_refused_by_name() {
+    let lab = Lab::new();
+    let task = "--stats none --window 2 --horizon 2 --grid 15x18 --inputs u,v --outputs u,v";
+    let import = format!("import @reference/neuraloperator-odd-rows/checkpoint.pth -o out {task}");
+    lab.refuses(&import, &["odd number of rows", "--trained-with 2.0.0"]);
+    assert_eq!(lab.json(&format!("{import} --trained-with 2.1.0"))["architecture"]["shifts_odd_rows"], false);
+    lab.refuses(&import.replace("window 2", "window 3"), &["`lifting.fcs.0.weight` has 4 channels", "`window` 3"]);
+    lab.refuses(&format!("import @awkward/group-norm.pth -o out {task}"), &["option `norm` is \"group_norm\""]);
+    lab.refuses(&format!("import @awkward/bare.pth -o out {task}"), &["`_metadata`", "--padding"]);
+
+    // More modes than the grid has: the library then uses the middle ones.
+    lab.text("import @awkward/bare.pth -o out --stats none --window 3 --horizon 3 --grid 5x4 --inputs u,v --outputs u,v --padding 0 --trained-with 2.0.0");
+    lab.text("predict out @awkward/bare-input.npy -o out.npy");
+    assert!(relative_l2(&read_npy(lab.path("out.npy")), &read_npy(fixture("awkward/bare-output.npy"))) < 1e-5);
+}
+
+#[test]
 fn a_preset_fills_in_the_task_and_flags_override_it() {
     let lab = Lab::new();
     lab.text("import @reference/realpdebench-controlled/checkpoint.pth -o out --stats none --preset controlled-cylinder --dt 0.005");

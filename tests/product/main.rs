@@ -10,3 +10,4 @@ mod serial;
 #[cfg(unix)]
 mod streams;
 mod support;
+mod training;

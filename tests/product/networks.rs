@@ -6,7 +6,7 @@ use ndarray::s;
 use proptest::prelude::*;
 use wakecast::frame::{Clip, Grid};
 use wakecast::kernels::Isa;
-use wakecast::model::{Architecture, Backend, Forecaster, Model, RealPdeFno, Task};
+use wakecast::model::{Architecture, Backend, Forecaster, Model, NeuralOperatorFno, RealPdeFno, Task};
 
 use crate::support::*;
 
@@ -20,7 +20,7 @@ fn every_reference_case_matches_pytorch_on_every_path() {
     let cases =
         std::fs::read_dir(fixture("reference")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let cases: Vec<_> = cases.filter(|name| name != "metrics").map(|name| format!("reference/{name}")).collect();
-    assert!(cases.len() >= 4);
+    assert!(cases.len() >= 8);
     for case in cases {
         let lab = Lab::new();
         let description: serde_json::Value =
@@ -51,7 +51,7 @@ fn overlapping_corners_nyquist_modes_views_and_odd_normalisers_match_pytorch() {
     }
 }
 
-fn forecast(model: &Model, backend: &Backend, window: &Clip) -> Clip {
+pub fn forecast(model: &Model, backend: &Backend, window: &Clip) -> Clip {
     let mut forecaster = Forecaster::new(model, backend).unwrap();
     let mut forecast = model.spec().task.forecast_clip(1).unwrap();
     // The first run leaves garbage in all of the working memory.
@@ -60,11 +60,14 @@ fn forecast(model: &Model, backend: &Backend, window: &Clip) -> Clip {
     forecast
 }
 
-fn assert_paths_agree(model: &Model, threads: usize) {
+pub fn window_for(model: &Model) -> Clip {
     let task = &model.spec().task;
     let shape = (task.window, task.inputs.len(), task.grid.rows, task.grid.columns);
-    let window =
-        Clip::from_shape_fn(shape, |(t, c, r, k)| ((37 * t + 101 * c + 13 * r * r + 7 * k * k + r * k) as f32).sin());
+    Clip::from_shape_fn(shape, |(t, c, r, k)| ((37 * t + 101 * c + 13 * r * r + 7 * k * k + r * k) as f32).sin())
+}
+
+fn assert_paths_agree(model: &Model, threads: usize) {
+    let window = window_for(model);
     let plain = forecast(model, &Backend::Plain(Device::Cpu), &window).into_dyn();
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
     for isa in Isa::available() {
@@ -84,16 +87,29 @@ prop_compose! {
     }
 }
 
+prop_compose! {
+    pub fn any_model()(
+        task in any_task(), modes in (1..7usize, 1..12usize, 1..9usize), width in 1..36usize, layers in 1..4usize,
+        hidden in (1..70usize, 1..20usize, 1..40usize), padding in (0.0..0.3, 0.0..0.3), three_d: bool, shifts_odd_rows: bool,
+    ) -> (Architecture, Task) {
+        let (projection, mlp, lifting) = hidden;
+        let architecture = if three_d {
+            let modes = [modes.0, modes.1.min(task.grid.rows + 6), modes.2.min(task.grid.columns / 2 + 4)];
+            Architecture::RealPde(RealPdeFno { modes, width, layers, projection })
+        } else {
+            let (modes, padding) = ([modes.1, 2 * modes.2], padding.into());
+            Architecture::NeuralOperator(NeuralOperatorFno { modes, width, layers, lifting, mlp, projection, padding, shifts_odd_rows })
+        };
+        (architecture, task)
+    }
+}
+
 proptest! {
-    #![proptest_config(seeded(48))]
+    #![proptest_config(seeded(96))]
 
     #[test]
-    fn the_fused_path_equals_the_plain_network(
-        task in any_task(), modes in (1..7usize, 1..8usize, 1..9usize), width in 1..36usize, layers in 1..4usize,
-        projection in 1..70usize, threads in 1..4usize, seed: u64,
-    ) {
-        let modes = [modes.0, modes.1.min(task.grid.rows + 6), modes.2.min(task.grid.columns / 2 + 4)];
-        assert_paths_agree(&random_model(Architecture::RealPde(RealPdeFno { modes, width, layers, projection }), task, seed), threads);
+    fn the_fused_path_equals_the_plain_network((architecture, task) in any_model(), threads in 1..4usize, seed: u64) {
+        assert_paths_agree(&random_model(architecture, task, seed), threads);
     }
 }
 

@@ -89,6 +89,27 @@ fn an_export_has_a_file_for_each_stretch_with_the_samples_bit_for_bit() {
 }
 
 #[test]
+fn an_arrow_export_reads_back_and_a_damaged_one_is_refused_by_name() {
+    let lab = Lab::new();
+    let folder = record(&lab.path("runs"), &[(0..40).chain(50..90).map(frame).collect()]);
+    lab.text(&format!("export {} -o out --format arrow", folder.display()));
+    let expected = lab.json(&format!("eval model.safetensors {}", folder.display()));
+    assert_same_scores(&lab.json("eval model.safetensors out"), &expected);
+    assert_eq!(lab.json("eval model.safetensors out --split test")["windows"], 1);
+
+    let bytes = std::fs::read(lab.path("out/hf_dataset/real/data-00000.arrow")).unwrap();
+    proptest!(seeded(1000), |(at in 0..1200usize, byte: u8, cut in prop::option::weighted(0.1, 0..bytes.len()))| {
+        let mut damaged = bytes.clone();
+        damaged[at] = byte;
+        lab.write("damaged.arrow", &damaged[..cut.unwrap_or(bytes.len())]);
+        match read_frames(&lab.path("damaged.arrow")) {
+            Ok(frames) => prop_assert_eq!(frames.len(), 40),
+            Err(error) => prop_assert!(error.to_string().contains("damaged.arrow")),
+        }
+    });
+}
+
+#[test]
 fn two_runs_in_one_second_get_a_folder_each() {
     let lab = Lab::new();
     let folders: std::collections::BTreeSet<_> = (0..3).map(|_| record(&lab.path("runs"), &[vec![frame(0)]])).collect();
@@ -97,7 +118,7 @@ fn two_runs_in_one_second_get_a_folder_each() {
 }
 
 #[test]
-fn a_cut_or_a_flipped_bit_never_yields_a_corrupt_frame() {
+fn a_cut_or_a_flipped_bit_costs_only_its_own_chunk() {
     let lab = Lab::new();
     let frames: Vec<_> = (0..12).map(frame).collect();
     let folder = record(&lab.path("runs"), &frames.iter().map(|frame| vec![frame.clone()]).collect::<Vec<_>>());
@@ -116,7 +137,7 @@ fn a_cut_or_a_flipped_bit_never_yields_a_corrupt_frame() {
         let mut damaged = bytes.clone();
         damaged[at] ^= 1u8 << bit;
         match read(&damaged) {
-            Ok(found) => prop_assert!(found.iter().all(|frame| frames.contains(frame))),
+            Ok(found) => prop_assert!(found.len() >= 11 && found.iter().all(|frame| frames.contains(frame))),
             Err(error) => prop_assert!(at < place(&frames[0]), "{error}"),
         }
     });

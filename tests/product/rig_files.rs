@@ -79,6 +79,15 @@ fn a_run_over_a_file_skips_nothing_and_scores_as_eval_does() {
 }
 
 #[test]
+fn the_example_in_the_readme_runs_and_its_model_earns_its_keep() {
+    let lab = Lab::new();
+    for name in ["replay.toml", "waves.safetensors", "waves.npy"] {
+        std::fs::copy(format!("{}/examples/{name}", env!("CARGO_MANIFEST_DIR")), lab.path(name)).unwrap();
+    }
+    assert!(lab.text("run replay.toml").contains("below that of the best simple rival"));
+}
+
+#[test]
 fn recording_can_be_switched_off() {
     let lab = Lab::new();
     lab.write(

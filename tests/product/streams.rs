@@ -230,6 +230,36 @@ fn what_was_counted_as_recorded_survives_a_kill() {
 }
 
 #[test]
+fn frames_that_make_no_window_and_a_wrong_frame_rate_are_reported() {
+    let lab = Lab::new();
+    let (mut daemon, endpoint) = start(&lab, "", "");
+    Sender::new(&endpoint, "rig/piv").send((0..200).map(|pair| frame(2 * pair)));
+    assert!(daemon.next("alert", |alert| alert["kind"] == "data")["message"].as_str().unwrap().contains("rise by one"));
+    daemon.stop();
+    assert!(
+        daemon.seen.iter().any(|event| event["message"].as_str().is_some_and(|text| text.contains("2.000e-2 s apart")))
+    );
+}
+
+#[test]
+fn a_deleted_recording_is_a_disk_alert_and_a_failed_run() {
+    let lab = Lab::new();
+    let (mut daemon, endpoint) = start(&lab, "", "");
+    let sender = Sender::new(&endpoint, "rig/piv");
+    sender.send((0..5).map(frame));
+    daemon.await_frames(5);
+    std::fs::remove_dir_all(&daemon.recording).unwrap();
+    assert!(daemon.next("alert", |alert| alert["kind"] == "disk")["message"].as_str().unwrap().contains("deleted"));
+    wait_until(|| Recording::is_in(Path::new(&daemon.recording)));
+    sender.send((5..8).map(frame));
+    daemon.next("status", |status| status["frames_received"] == 8 && status["frames_recorded"] == 3);
+    rustix::process::kill_process(rustix::process::Pid::from_child(&daemon.child), rustix::process::Signal::INT)
+        .unwrap();
+    daemon.next("summary", |_| true);
+    assert_eq!(daemon.child.wait().unwrap().code(), Some(1));
+}
+
+#[test]
 fn a_port_in_use_is_an_error_before_anything_is_recorded() {
     let lab = Lab::new();
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
