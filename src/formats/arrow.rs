@@ -32,6 +32,9 @@ pub(super) struct Row {
     times: Option<Range<u64>>,
 }
 
+/// A column's name, and where one row's value of it lies in the file.
+type Cell<'a> = (&'a str, Range<u64>);
+
 /// How a column is stored.
 #[derive(Clone, Copy)]
 enum Kind {
@@ -109,7 +112,7 @@ fn locate_cells<'a>(
     schema: &'a [(String, Kind)],
     batch: &RecordBatch,
     body: Range<u64>,
-) -> Result<Vec<Vec<(&'a str, Range<u64>)>>> {
+) -> Result<Vec<Vec<Cell<'a>>>> {
     if batch.compression().is_some() || batch.length() as u64 > MAX_ROWS as u64 {
         bail!("it is compressed, or has over {MAX_ROWS} rows in a batch");
     }
@@ -142,7 +145,7 @@ fn locate_cells<'a>(
     Ok(rows)
 }
 
-fn describe_row(file: &mut File, path: &Path, cells: &[(&str, Range<u64>)]) -> Result<Trajectory> {
+fn describe_row(file: &mut File, path: &Path, cells: &[Cell]) -> Result<Trajectory> {
     let by_name: BTreeMap<_, _> = cells.iter().cloned().collect();
     let mut small = |name: &str| match by_name.get(name) {
         Some(place) => read_at(file, place.start..place.end.min(place.start + 4096)),

@@ -1,6 +1,8 @@
 //! AdamW (Loshchilov and Hutter, arXiv 1711.05101) with a moving average of the weights, in one
 //! sweep over memory.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
 use super::{Buffer, Isa};
@@ -15,7 +17,7 @@ pub struct Step {
     pub count: usize,
     /// The learning rate.
     pub rate: f32,
-    /// The share of a weight that decays for each unit of the learning rate.
+    /// The share of a spectral weight that decays for each unit of the learning rate.
     pub decay: f32,
     /// How far the average moves towards the new weights.
     pub averaging: f32,
@@ -47,13 +49,24 @@ impl Adam {
         })
     }
 
-    /// Makes one update.
-    pub fn step(&mut self, isa: Isa, gradients: &[f32], Step { count, rate, decay, averaging }: Step) {
+    /// Makes one update. Only the weights from `first_decaying` on decay.
+    pub fn step(&mut self, isa: Isa, gradients: &[f32], first_decaying: usize, step: Step) {
+        self.step_part(isa, gradients, 0..first_decaying, Step { decay: 0.0, ..step });
+        self.step_part(isa, gradients, first_decaying..gradients.len(), step);
+    }
+
+    fn step_part(
+        &mut self,
+        isa: Isa,
+        gradients: &[f32],
+        part: Range<usize>,
+        Step { count, rate, decay, averaging }: Step,
+    ) {
         let [first, second] = Self::MEMORY;
         let [unbias_mean, unbias_square] = Self::MEMORY.map(|memory| 1.0 / (1.0 - memory.powf(count as f32)));
         let [weights, average, mean, square] = [&mut self.weights, &mut self.average, &mut self.mean, &mut self.square]
-            .map(|values| values.par_chunks_mut(BLOCK));
-        (weights, average, mean, square, gradients.par_chunks(BLOCK)).into_par_iter().for_each(
+            .map(|values| values[part.clone()].par_chunks_mut(BLOCK));
+        (weights, average, mean, square, gradients[part].par_chunks(BLOCK)).into_par_iter().for_each(
             |(weights, average, mean, square, gradients)| {
                 isa.arch.dispatch(
                     #[inline(always)]
@@ -92,7 +105,7 @@ mod tests {
             let mut ours = Adam::new(Buffer::from_slice(&average).unwrap()).unwrap();
             for count in 1..=5 {
                 let gradients = values(count + 1);
-                ours.step(isa, &gradients, Step { count, rate: 0.1, decay: 0.5, averaging: 0.25 });
+                ours.step(isa, &gradients, 0, Step { count, rate: 0.1, decay: 0.5, averaging: 0.25 });
                 let loss =
                     (Tensor::new(gradients, &Device::Cpu).unwrap() * variable.as_tensor()).unwrap().sum_all().unwrap();
                 theirs.backward_step(&loss).unwrap();

@@ -9,6 +9,11 @@ use super::parameters::IDENTITY_NORM;
 use super::{Model, Spec, Weights};
 use crate::error::Result;
 
+/// How much less each older frame counts at the start, where a window's frames are stacked as channels.
+const FADING: f32 = 0.5;
+/// Coordinates vary less than normalised fields do.
+const COORDINATE_GAIN: f32 = 2.0;
+
 impl Model {
     /// Random pointwise weights that keep a signal's size from layer to layer. The spectral weights
     /// start at zero: there are many, and what the data does not ask for then stays out of the forecast.
@@ -28,6 +33,21 @@ impl Model {
             for (name, (part, value)) in dense.norm.iter().cycle().zip(NORM_PARTS.into_iter().zip(IDENTITY_NORM)) {
                 set(format!("{name}.{part}"), &mut || value);
             }
+        }
+        let (lift, channels, frames) =
+            (&blueprint.passes[0][0], spec.task.inputs.len(), spec.task.window / blueprint.geometry.time.points);
+        // The newest frames say most about the next ones. Starting there, training leans on older
+        // ones only where they help, which generalises better.
+        let gain = |input: usize| match (frames - 1).checked_sub(input / channels) {
+            Some(age) => FADING.powi(age as i32) * (frames as f32 * (1.0 - FADING * FADING)).sqrt(),
+            None => COORDINATE_GAIN,
+        };
+        if let Some(weights) = tensors.get_mut(&lift.weight.0).filter(|_| frames > 1) {
+            weights
+                .values
+                .iter_mut()
+                .enumerate()
+                .for_each(|(index, weight)| *weight *= gain(index % lift.shape.inputs));
         }
         Self::new(spec, tensors)
     }

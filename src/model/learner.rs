@@ -106,11 +106,16 @@ impl Learner for Plain {
         let [beta1, beta2] = Adam::MEMORY.map(f64::from);
         self.optimiser.set_params(ParamsAdamW {
             lr: rate.into(),
-            weight_decay: decay.into(),
+            weight_decay: 0.0,
             beta1,
             beta2,
             eps: Adam::EPSILON.into(),
         });
+        for variable in
+            (0..self.spec.blueprint().convolutions.len()).map(|layer| &self.variables[&spectral_name(layer)])
+        {
+            variable.set(&(variable.detach() * f64::from(1.0 - rate * decay))?)?;
+        }
         self.optimiser.step(&self.gradients)?;
         for (name, variable) in &self.variables {
             let average = self.average.get(name)?;
@@ -181,7 +186,7 @@ impl Learner for Fused {
     }
 
     fn step(&mut self, step: Step) -> Result<()> {
-        self.adam.step(self.isa, &self.gradients, step);
+        self.adam.step(self.isa, &self.gradients, self.network.spectral(0).start, step);
         Ok(())
     }
 

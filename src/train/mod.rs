@@ -34,9 +34,10 @@ const VALIDATION_WINDOWS: usize = 64;
 const WARM_UP: f32 = 0.05;
 /// The share of the updates that the moving average spans.
 const AVERAGED: f32 = 0.1;
-/// AdamW's decay times the number of updates, so that a longer run does not forget more.
-const DECAY_BUDGET: f32 = 150.0;
-const MAX_DECAY: f32 = 0.1;
+/// The spectral weights' decay times the number of updates, so that a longer run does not forget
+/// more. They are nearly all of the weights, and what overfits; the pointwise ones do not decay.
+const DECAY_BUDGET: f32 = 900.0;
+const MAX_DECAY: f32 = 0.6;
 /// A loss this many times the first one, or that of forecasting the mean if it is larger, has diverged.
 const DIVERGED: f64 = 100.0;
 

@@ -82,7 +82,7 @@ proptest! {
 #[test]
 fn both_families_learn_on_both_paths_and_beat_the_last_frame() {
     let lab = lab_with_waves();
-    for family in [SMALL, "--window 3 --family realpdebench --width 6 --layers 2 --modes 1,2,3 --updates 200"] {
+    for family in [SMALL, "--window 3 --family realpdebench --width 6 --layers 2 --modes 1,2,3 --updates 400"] {
         let scores = ["", "--plain --device cpu"].map(|path| {
             lab.text(&format!("train waves.npy -o trained.safetensors {family} {path}"));
             lab.json("eval trained.safetensors waves.npy")
