@@ -100,8 +100,14 @@ impl Protocol {
         let constants = self.training.data.constants();
         if design.preset.is_none() && design.unmeasured.is_none() {
             let inputs = design.task(&simulated[0], &constants, false)?.inputs;
-            let is_lacking =
-                |name: &String| simulated[0].stream.channels.contains(name) && !real.stream.channels.contains(name);
+            // An array has no names, so its channels are the first of the simulation's.
+            let stored = &simulated[0].stream.channels;
+            let measured = if real.named {
+                &real.stream.channels[..]
+            } else {
+                &stored[..stored.len().min(real.stream.channels.len())]
+            };
+            let is_lacking = |name: &String| stored.contains(name) && !measured.contains(name);
             design.unmeasured = Some(inputs.into_iter().filter(is_lacking).collect());
         }
         design.task(&simulated[0], &constants, true)
@@ -116,6 +122,13 @@ impl Protocol {
     ) -> Result<Vec<Outcome>> {
         let (options, design) = (&self.training, self.design.design());
         let path = |name: &str| self.output.join(format!("{name}.safetensors"));
+        // A run that failed half-way would leave a mixture of old and new models.
+        if path("simulated").exists() {
+            return Err(Error::file(
+                &path("simulated"),
+                "exists already; write to another folder, or remove the earlier models",
+            ));
+        }
         let longest = task.window + ROUNDS[ROUNDS.len() - 1] * task.horizon;
         let real = options.read(task, real, (false, Some(longest)), &path("real"), stopped)?;
         let simulated = options.read(task, simulated, (true, None), &path("simulated"), stopped)?;

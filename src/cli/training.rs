@@ -109,7 +109,8 @@ impl TrainingOptions {
             return Err(Error::file(beside, "is a folder; name the model file to write"));
         }
         data.iter_mut().for_each(|trajectory| trajectory.dt = self.dt.or(trajectory.dt));
-        let task = Task { dt: self.dt.or(task.dt).or(data[0].dt), ..task.clone() };
+        let task =
+            Task { dt: self.dt.or(task.dt).or(data.iter().find_map(|trajectory| trajectory.dt)), ..task.clone() };
         let (cache, constants): (_, BTreeMap<_, _>) =
             (Cache { memory_bytes: (self.cache_memory as usize) << 20, folder }, self.data.constants());
         let bar = progress_bar(data.iter().map(|trajectory| trajectory.frames).sum(), "frames");

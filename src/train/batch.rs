@@ -61,10 +61,6 @@ impl Loss {
     pub fn rmse(self) -> f64 {
         (self.squares / self.measured_values.max(1.0)).sqrt()
     }
-
-    pub fn is_empty(self) -> bool {
-        self.measured_values == 0.0
-    }
 }
 
 impl Batch {
@@ -146,6 +142,20 @@ impl Batch {
         // Summed in order, so that a run repeats exactly.
         planes.collect::<Vec<_>>().into_iter().fold(Loss::default(), Loss::plus)
     }
+}
+
+/// The share of the valid values at these places that would be taken for spikes.
+pub(super) fn spike_share(spec: &Spec, data: &Dataset, windows: &[(Place, u64)]) -> Result<f64> {
+    let (mut spikes, mut valid) = (0, 0);
+    for &(place, _) in windows {
+        let excerpt = data.excerpt(place, 1)?;
+        for (output, scale) in spec.normaliser.outputs.iter().enumerate() {
+            let Plane::Values(values) = excerpt.output(0, output) else { continue };
+            spikes += values.iter().filter(|&value| (value - scale.mean).abs() >= SPIKE * scale.deviation).count();
+            valid += values.iter().filter(|value| !value.is_nan()).count();
+        }
+    }
+    Ok(spikes as f64 / valid.max(1) as f64)
 }
 
 /// The sums of the loss, of the valid values, and of the squared errors.

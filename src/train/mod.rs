@@ -38,6 +38,8 @@ const AVERAGED: f32 = 0.1;
 /// more. They are nearly all of the weights, and what overfits; the pointwise ones do not decay.
 const DECAY_BUDGET: f32 = 900.0;
 const MAX_DECAY: f32 = 0.6;
+/// With a larger share of spikes, it is the data that does not fit.
+const MAX_SPIKES: f64 = 0.1;
 /// A loss this many times the first one, or that of forecasting the mean if it is larger, has diverged.
 const DIVERGED: f64 = 100.0;
 
@@ -112,6 +114,14 @@ pub fn train(
     let disturbance = if data.simulated { recipe.disturbance } else { Disturbance::default() };
     let (mut learner, mut batch) = (learner(start, backend, recipe.batch)?, Batch::new(spec, recipe.batch));
 
+    let spikes = batch::spike_share(spec, data, &held_out)?;
+    if spikes > MAX_SPIKES {
+        let cause = format!(
+            "{:.0} % of its values lie far outside what the model is scaled for; are they in the model's units?",
+            100.0 * spikes
+        );
+        return Err(Error::file(&data.path, cause));
+    }
     let mut best = validate(&mut *learner, &mut batch, spec, data, &held_out)?;
     let (mut curve, mut weights, mut since, mut interrupted) = (vec![best], None, Loss::default(), false);
     let limit = DIVERGED * best.validation_loss.max(1.0);
@@ -192,12 +202,6 @@ fn validate(
         batch.fill(spec, data, windows, Disturbance { masking: 1.0, ..Disturbance::default() })?;
         learner.forward(true, &batch.input, &mut batch.output)?;
         total = total.plus(batch.loss(spec));
-    }
-    if total.is_empty() {
-        return Err(Error::file(
-            &data.path,
-            "its values are all far outside what the model was trained on; are the units the model's?",
-        ));
     }
     Ok(Point { update: 0, training_loss: None, validation_loss: total.mean(), validation_rmse: total.rmse() })
 }

@@ -3,7 +3,7 @@
 
 use serde::Serialize;
 
-use super::dataset::Plane;
+use super::dataset::{Excerpt, Plane};
 use super::split::spread;
 use super::{Dataset, Point, Split};
 use crate::error::Result;
@@ -53,10 +53,9 @@ pub fn test(
             Some(forecaster) => forecaster.forecast(window.view(), &mut forecast)?,
             None => {
                 let planes = forecast.as_slice_mut().expect("clips are contiguous").chunks_exact_mut(task.grid.cells());
-                let filled = |value: f32| if value.is_nan() { 0.0 } else { value };
                 planes
                     .zip((0..task.outputs.len()).cycle())
-                    .for_each(|(out, output)| excerpt.output(task.window - 1, output).write(out, filled));
+                    .for_each(|(out, output)| last_known(&excerpt, task.window, output, out));
             }
         }
         if !forecast.iter().all(|value| value.abs() < LARGEST_VALUE) {
@@ -70,6 +69,18 @@ pub fn test(
     }
     let Report { windows, breakdown, rel_l2, realpde_frmse, .. } = scorer.report();
     Ok(Figures { rounds, windows, rmse: breakdown.errors.rmse, rel_l2, realpde_frmse })
+}
+
+/// Each cell's latest value in the window; where it has none, the mean of the others.
+fn last_known(excerpt: &Excerpt, window: usize, output: usize, out: &mut [f32]) {
+    excerpt.output(0, output).write(out, |value| value);
+    for time in 1..window {
+        let Plane::Values(values) = excerpt.output(time, output) else { return };
+        out.iter_mut().zip(values).filter(|(_, value)| !value.is_nan()).for_each(|(out, value)| *out = *value);
+    }
+    let known = || out.iter().filter(|value| !value.is_nan());
+    let mean = (known().map(|&value| f64::from(value)).sum::<f64>() / known().count() as f64) as f32;
+    out.iter_mut().filter(|value| value.is_nan()).for_each(|value| *value = mean);
 }
 
 /// The updates that fine-tuning needs to reach the best validation RMSE of training on measurements

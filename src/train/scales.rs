@@ -8,58 +8,97 @@ use crate::model::{Normaliser, Scale};
 
 const FRAMES: usize = 512;
 const VALUES_PER_FRAME: usize = 509;
-/// Values further outside the middle 96 % than this many times its width are spikes.
+/// A spike is a lone cell. What lasts through a median over this many cells is signal, however rare.
+const NEIGHBOURS: usize = 5;
+/// Values further outside the signal's range than this many times its width are spikes.
 const FENCE: f32 = 3.0;
+
+/// Some of a channel's values, and the medians around them.
+#[derive(Default, Clone)]
+struct Sample {
+    values: Vec<f32>,
+    medians: Vec<f32>,
+}
 
 pub(super) fn normaliser(data: &Dataset, split: &Split) -> Result<Normaliser> {
     let task = &data.task;
-    let (mut inputs, mut outputs) = (vec![Vec::new(); task.inputs.len()], vec![Vec::new(); task.outputs.len()]);
+    let (mut inputs, mut outputs) =
+        (vec![Sample::default(); task.inputs.len()], vec![Sample::default(); task.outputs.len()]);
     for (index, place) in spread(&split.places(Subset::Train, 1, 1), FRAMES).into_iter().enumerate() {
         let excerpt = data.excerpt(place, 1)?;
-        // Other cells in each frame, so that no column of the grid is passed over.
-        let step = (task.grid.cells() / VALUES_PER_FRAME).max(1);
-        let take = |plane: Plane, sample: &mut Vec<f32>| match plane {
-            Plane::Values(values) => {
-                sample.extend(values.iter().skip(index % step).step_by(step).filter(|value| !value.is_nan()))
-            }
-            Plane::Constant(value) => sample.push(value),
-        };
-        inputs.iter_mut().enumerate().for_each(|(input, sample)| take(excerpt.input(0, input), sample));
-        outputs.iter_mut().enumerate().for_each(|(output, sample)| take(excerpt.output(0, output), sample));
+        inputs.iter_mut().enumerate().for_each(|(input, sample)| sample.take(excerpt.input(0, input), index));
+        outputs.iter_mut().enumerate().for_each(|(output, sample)| sample.take(excerpt.output(0, output), index));
     }
-    Ok(Normaliser {
-        inputs: inputs.into_iter().map(scale).collect(),
-        outputs: outputs.into_iter().map(scale).collect(),
-    })
+    let scales = |samples: Vec<Sample>, names: &[String]| {
+        samples.into_iter().zip(names).map(|(sample, name)| sample.scale(task.unmeasured.contains(name))).collect()
+    };
+    Ok(Normaliser { inputs: scales(inputs, &task.inputs), outputs: scales(outputs, &task.outputs) })
 }
 
-/// Mean and deviation without the spikes, in two passes, which keeps a small spread on a large mean.
-fn scale(mut sample: Vec<f32>) -> Scale {
-    if sample.is_empty() {
-        return Scale::NONE;
+impl Sample {
+    /// Other cells for each `frame`, so that no column of the grid is passed over.
+    fn take(&mut self, plane: Plane, frame: usize) {
+        let values = match &plane {
+            Plane::Values(values) => *values,
+            Plane::Constant(value) => std::slice::from_ref(value),
+        };
+        let (step, width) = ((values.len() / VALUES_PER_FRAME).max(1), NEIGHBOURS.min(values.len()));
+        for cell in (frame % step..values.len()).step_by(step).filter(|&cell| !values[cell].is_nan()) {
+            let around = &values[cell.saturating_sub(width / 2).min(values.len() - width)..][..width];
+            let mut around: Vec<_> = around.iter().copied().filter(|value| !value.is_nan()).collect();
+            around.sort_unstable_by(f32::total_cmp);
+            self.values.push(values[cell]);
+            self.medians.push(around[around.len() / 2]);
+        }
     }
-    sample.sort_unstable_by(f32::total_cmp);
-    let (low, high) = (sample[sample.len() / 50], sample[sample.len() - 1 - sample.len() / 50]);
-    if high > low {
-        sample.retain(|value| (low - FENCE * (high - low)..=high + FENCE * (high - low)).contains(value));
+
+    /// Mean and deviation without the spikes, in two passes, which keeps a small spread on a large mean.
+    fn scale(self, unmeasured: bool) -> Scale {
+        let Self { mut values, mut medians } = self;
+        if values.is_empty() {
+            return Scale::NONE;
+        }
+        medians.sort_unstable_by(f32::total_cmp);
+        let (low, high) = (medians[medians.len() / 1000], medians[medians.len() - 1 - medians.len() / 1000]);
+        if high > low {
+            values.retain(|value| (low - FENCE * (high - low)..=high + FENCE * (high - low)).contains(value));
+        }
+        let mean = values.iter().map(|&value| f64::from(value)).sum::<f64>() / values.len() as f64;
+        let variance = values.iter().map(|&value| (f64::from(value) - mean).powi(2)).sum::<f64>() / values.len() as f64;
+        let deviation = match unmeasured {
+            // An input that never varied, such as one Reynolds number, may do so later, and by a share of itself.
+            _ if values.iter().all(|&value| value == values[0]) => mean.abs(),
+            // On a rig it is zero, which has to be an ordinary value even for an absolute pressure.
+            true => variance.sqrt().max(mean.abs() / 2.0),
+            false => variance.sqrt(),
+        };
+        Scale::new(mean as f32, deviation as f32)
     }
-    let mean = sample.iter().map(|&value| f64::from(value)).sum::<f64>() / sample.len() as f64;
-    let variance = sample.iter().map(|&value| (f64::from(value) - mean).powi(2)).sum::<f64>() / sample.len() as f64;
-    // An input that never varied, such as one Reynolds number, may do so later, and by a share of itself.
-    Scale::new(mean as f32, if sample[0] == sample[sample.len() - 1] { mean.abs() } else { variance.sqrt() } as f32)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn scale(value: impl Fn(usize) -> f32, unmeasured: bool) -> Scale {
+        let mut sample = Sample::default();
+        sample.take(Plane::Values(&(0..1000).map(value).collect::<Vec<_>>()), 0);
+        sample.scale(unmeasured)
+    }
+
     #[test]
     fn a_small_spread_on_a_large_mean_survives_spikes() {
-        let pressures =
-            (0..10_000).map(|index| if index % 200 == 0 { 1e9 } else { 101_325.0 + [0.125, -0.125][index % 2] });
-        let Scale { mean, deviation } = scale(pressures.collect());
+        let pressure = |cell: usize| if cell.is_multiple_of(200) { 1e9 } else { 101_325.0 + [0.125, -0.125][cell % 2] };
+        let Scale { mean, deviation } = scale(pressure, false);
         assert!(mean == 101_325.0 && (deviation - 0.125).abs() < 1e-4, "{mean} {deviation}");
-        assert_eq!(scale(vec![0.1; 999]), Scale { mean: 0.1, deviation: 0.1 });
-        assert_eq!(scale(vec![0.0; 999]), Scale::NONE);
+        assert_eq!(scale(pressure, true).deviation, 101_325.0 / 2.0);
+        assert_eq!(scale(|_| 0.1, false), Scale { mean: 0.1, deviation: 0.1 });
+        assert_eq!(scale(|_| 0.0, false), Scale::NONE);
+    }
+
+    #[test]
+    fn a_small_bright_flame_on_a_dark_ground_is_no_spike() {
+        let image = |cell: usize| if (500..510).contains(&cell) { 1.0 } else { 1e-3 * (cell as f32).sin() };
+        assert!((scale(image, false).deviation - 0.1).abs() < 1e-2);
     }
 }

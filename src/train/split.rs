@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::dataset::{Dataset, Place};
 use crate::error::{Error, Result};
-use crate::formats::Subset;
+use crate::formats::{Benchmark, Subset};
 
 /// With fewer runs, holding out a whole one would cost too much of what there is to learn.
 const RUNS_TO_HOLD_ONE_OUT: usize = 3;
@@ -37,13 +37,19 @@ impl Split {
     /// Holds out validation windows and, if `test_frames` is given, test windows that long.
     pub fn new(data: &Dataset, test_frames: Option<usize>) -> Result<Self> {
         let length = data.task.window + data.task.horizon;
-        let indexed = data
-            .origins
-            .iter()
-            .all(|origin| origin.benchmark.as_ref().is_some_and(|benchmark| benchmark.starts.is_some()));
-        let Self { subsets: [mut train, mut validation, mut test], description } =
-            if indexed { Self::by_index(data) } else { Self::by_points(data) };
-        let mut ways = Vec::from_iter((!description.is_empty()).then_some(description));
+        let mut subsets = Self::by_index(data);
+        let mut ways = Vec::from_iter(
+            subsets.iter().any(|spans| !spans.is_empty()).then(|| "following the data set's index files".to_owned()),
+        );
+        for (index, stretch) in data.stretches.iter().enumerate().filter(|(_, stretch)| stretch.frames >= length) {
+            let subset = match &data.origins[stretch.origin].benchmark {
+                Some(Benchmark { starts: Some(_), .. }) => continue,
+                Some(Benchmark { held_out: true, .. }) => Subset::Test,
+                _ => Subset::Train,
+            };
+            subsets[subset as usize].push(Span::over(index, 0..stretch.frames));
+        }
+        let [mut train, mut validation, mut test] = subsets;
         if let Some(frames) = test_frames.filter(|_| test.is_empty()) {
             ways.push(format!("testing on {}", hold_out(data, &mut train, &mut test, frames)));
         }
@@ -68,26 +74,8 @@ impl Split {
         Ok(split)
     }
 
-    /// Every stretch trains, but for operating points that RealPDEBench keeps for testing.
-    fn by_points(data: &Dataset) -> Self {
-        let spans = data
-            .stretches
-            .iter()
-            .enumerate()
-            .filter(|(_, stretch)| stretch.frames >= data.task.window + data.task.horizon);
-        let (test, train): (Vec<_>, _) =
-            spans.map(|(index, stretch)| Span::over(index, 0..stretch.frames)).partition(|span| {
-                data.origins[data.stretches[span.stretch].origin]
-                    .benchmark
-                    .as_ref()
-                    .is_some_and(|benchmark| benchmark.held_out)
-            });
-        let description = if test.is_empty() { "" } else { "keeping the data set's test points out" };
-        Self { subsets: [train, Vec::new(), test], description: description.into() }
-    }
-
     /// The listed windows, less any training window that shares a frame with a held-out one.
-    fn by_index(data: &Dataset) -> Self {
+    fn by_index(data: &Dataset) -> [Vec<Span>; 3] {
         let (mut subsets, length) = ([Vec::new(), Vec::new(), Vec::new()], data.task.window + data.task.horizon);
         for (index, stretch) in data.stretches.iter().enumerate() {
             let Some(starts) =
@@ -114,7 +102,7 @@ impl Split {
                 }));
             }
         }
-        Self { subsets, description: "following the data set's index files".into() }
+        subsets
     }
 
     /// A subset's windows of `frames` frames, `stride` apart.
@@ -136,10 +124,14 @@ fn hold_out(data: &Dataset, train: &mut Vec<Span>, held: &mut Vec<Span>, length:
     let mut runs: Vec<_> = train.iter().map(run_of).collect();
     runs.sort_by_key(|run| (run.len(), *run));
     runs.dedup();
-    if runs.len() >= RUNS_TO_HOLD_ONE_OUT {
-        // Evenly spaced, and so never the extremes of a sweep whose names carry its parameter.
-        let count = ((runs.len() as f64 * HELD_OUT).round() as usize).max(1);
-        let chosen: Vec<_> = (0..count).map(|index| runs[(2 * index + 1) * runs.len() / (2 * count)]).collect();
+    // Evenly spaced, and so never the extremes of a sweep whose names carry its parameter.
+    let count = ((runs.len() as f64 * HELD_OUT).round() as usize).max(1).min(runs.len());
+    let chosen: Vec<_> = (0..count).map(|index| runs[(2 * index + 1) * runs.len() / (2 * count)]).collect();
+    let frames_of = |runs: &[&str]| {
+        train.iter().filter(|span| runs.contains(&run_of(span))).map(|span| span.starts.len()).sum::<usize>()
+    };
+    let long_enough = train.iter().any(|span| chosen.contains(&run_of(span)) && span.end - span.starts.start >= length);
+    if runs.len() >= RUNS_TO_HOLD_ONE_OUT && long_enough && 2 * frames_of(&chosen) < frames_of(&runs) {
         held.extend(train.extract_if(.., |span| chosen.contains(&run_of(span))));
         let names: Vec<_> = chosen.iter().take(3).map(|run| run.rsplit(['/', '\\']).next().unwrap_or(run)).collect();
         return format!(

@@ -161,6 +161,11 @@ fn validation_never_shares_a_frame_or_a_run_with_training() {
         training_losses("1.npy 2.npy 3.npy")
     };
     assert_eq!(with_middle_run(0.3), with_middle_run(0.35));
+
+    // A run that is most of the data is not given up whole.
+    lab.write_npy("2.npy", &waves(400, 2, 0.3));
+    let notes = lab.command(&format!("train 1.npy 2.npy 3.npy -o out {SMALL}")).output().unwrap().stderr;
+    assert!(String::from_utf8(notes).unwrap().contains("the end of each run"));
 }
 
 #[test]
@@ -172,6 +177,8 @@ fn a_failed_run_says_what_to_change_and_overwrites_nothing() {
     lab.write_npy("scalar.npy", &waves(50, 1, 0.3));
     let refuses = |arguments: &str, parts: &[&str]| lab.refuses(&format!("train {arguments} -o precious"), parts);
     refuses(&format!("short.npy {SMALL}"), &["short.npy", "too few frames", "has 12", "takes 15"]);
+    lab.write_npy("millimetres.npy", &(waves(50, 2, 0.3) * 1e3));
+    refuses("millimetres.npy --from model.safetensors", &["millimetres.npy", "the model's units"]);
     refuses("fine.npy --from model.safetensors", &["fine.npy", "10 x 8", "--subsample 2"]);
     refuses("scalar.npy --from model.safetensors", &["scalar.npy", "1 channels", "u, v, p"]);
     refuses("@data/grouped.h5 --inputs u,w --window 1", &["needs channel `w`"]);
@@ -214,7 +221,8 @@ fn the_protocol_shows_a_gap_that_fine_tuning_closes() {
     assert_eq!((&results[2]["training"], &results[2]["figures"][1]["rounds"]), (&"fine-tuned".into(), &10.into()));
     assert!(error(2, 0) < 0.5 * error(0, 0) && error(1, 0) < error(3, 0) && error(0, 0) < error(0, 1), "{results}");
     assert_eq!(lab.json("inspect models/fine-tuned.safetensors")["unmeasured"], serde_json::json!(["p"]));
-    assert!(lab.text(&command).contains("Update Ratio"));
+    lab.refuses(&command, &["exists already"]);
+    assert!(lab.text(&command.replace("models", "again")).contains("Update Ratio"));
 }
 
 #[test]
