@@ -158,6 +158,12 @@ impl TrainingOptions {
                     .into(),
             ));
         }
+        if trained.spikes >= 1e-3 {
+            note(format!(
+                "note: about {:.1} % of the values were taken for spikes, and are neither learnt nor validated",
+                100.0 * trained.spikes
+            ));
+        }
         trained.model.save(path)?;
 
         let points = |pick: fn(&train::Point) -> Option<f64>| {

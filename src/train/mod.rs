@@ -83,6 +83,8 @@ pub struct Trained {
     pub curve: Vec<Point>,
     /// Whether it was stopped early.
     pub interrupted: bool,
+    /// The share of the validation windows' values that were taken for spikes.
+    pub spikes: f64,
 }
 
 impl Recipe {
@@ -186,7 +188,7 @@ pub fn train(
         format!("{earlier}{} updates on {name}{more}, as {kind} data, with seed {}", best.update, recipe.seed),
     );
     provenance.insert("made_by".into(), format!("wakecast {} train", crate::VERSION));
-    Ok(Trained { model: model.described(provenance, data.task.dt), best, curve, interrupted })
+    Ok(Trained { model: model.described(provenance, data.task.dt), best, curve, interrupted, spikes })
 }
 
 /// Scores the averaged weights as a rig would meet them: without noise, and without unmeasured channels.
