@@ -37,7 +37,7 @@ impl Split {
     /// Holds out validation windows and, if `test_frames` is given, test windows that long.
     pub fn new(data: &Dataset, test_frames: Option<usize>) -> Result<Self> {
         let length = data.task.window + data.task.horizon;
-        let mut subsets = Self::by_index(data);
+        let mut subsets = Self::by_index(data, test_frames.unwrap_or(length));
         let mut ways = Vec::from_iter(
             subsets.iter().any(|spans| !spans.is_empty()).then(|| "following the data set's index files".to_owned()),
         );
@@ -75,7 +75,7 @@ impl Split {
     }
 
     /// The listed windows, less any training window that shares a frame with a held-out one.
-    fn by_index(data: &Dataset) -> [Vec<Span>; 3] {
+    fn by_index(data: &Dataset, test_frames: usize) -> [Vec<Span>; 3] {
         let (mut subsets, length) = ([Vec::new(), Vec::new(), Vec::new()], data.task.window + data.task.horizon);
         for (index, stretch) in data.stretches.iter().enumerate() {
             let Some(starts) =
@@ -83,12 +83,11 @@ impl Split {
             else {
                 continue;
             };
-            let mut held_out = starts[1..].concat();
-            held_out.sort_unstable();
+            let held_out = [(&starts[Subset::Val as usize], length), (&starts[Subset::Test as usize], test_frames)];
             let overlaps = |start: usize| {
-                held_out
-                    .get(held_out.partition_point(|&other| other + length <= start))
-                    .is_some_and(|&other| other < start + length)
+                held_out.iter().any(|(others, frames)| {
+                    others.iter().any(|&other| other < start + length && start < other + frames)
+                })
             };
             for (subset, spans) in Subset::ALL.into_iter().zip(&mut subsets) {
                 let kept = starts[subset as usize].iter().filter(|&&start| subset != Subset::Train || !overlaps(start));
