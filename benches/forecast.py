@@ -10,8 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from harness import import_checkpoint, print_row, wakecast
+from harness import print_row, wakecast
 from peers import SIZES, median_ms
+from torch_fno import import_checkpoint
 
 
 def compare_forecasts(shape: str, peer_script: Path, folder: Path) -> None:

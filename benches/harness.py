@@ -1,14 +1,17 @@
 """Runs the release binary for the benchmarks."""
 
 import json
+import signal
+import socket
+import statistics
 import subprocess
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch_fno import Size
-
-BINARY = Path(__file__).parents[1] / "target/release/wakecast"
+ROOT = Path(__file__).parents[1]
+BINARY = ROOT / "target/release/wakecast"
 
 
 def measured(*arguments: object) -> dict[str, Any]:
@@ -27,26 +30,32 @@ def wakecast(*arguments: object) -> dict[str, Any]:
     return measured(BINARY, *arguments, "--json")
 
 
-def import_checkpoint(checkpoint: Path, size: Size, sensed: int) -> Path:
-    """Imports a network whose first `sensed` channels are what a rig measures."""
-    names = [*"uvp", *(f"c{index}" for index in range(3, 16))]
-    model = checkpoint.with_suffix(".safetensors")
-    frames = [f"--window={size.frames}", f"--horizon={size.frames}", f"--grid={size.rows}x{size.columns}"]
-    channels = {
-        "inputs": names[: size.inputs],
-        "outputs": names[: size.outputs],
-        "unmeasured": names[sensed : size.outputs] or ["none"],
-    }
-    wakecast(
-        "import",
-        checkpoint,
-        "-o",
-        model,
-        "--stats=none",
-        *frames,
-        *(f"--{key}={','.join(names)}" for key, names in channels.items()),
-    )
-    return model
+@dataclass
+class LiveRun:
+    sent: dict[str, Any]
+    summary: dict[str, Any]
+    recording: str
+    forecast_ms: float
+    peak_mb: float
+
+
+def live_run(folder: Path, top: str, source: str, play: list[object]) -> LiveRun:
+    """Runs a rig file with these keys at its top and in its source, while `play` sends with these arguments."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        endpoint = f"tcp/127.0.0.1:{server.getsockname()[1]}"
+    rig = f"{top}\nzenoh.listen = ['{endpoint}']\n[[source]]\nkind = 'zenoh'\nkey = 'rig/piv'\n{source}"
+    (folder / "rig.toml").write_text(rig)
+    command = [str(BINARY), "run", str(folder / "rig.toml"), "--json"]
+    with open(folder / "events.jsonl", "w") as events, subprocess.Popen(command, stdout=events) as daemon:
+        try:
+            sent = wakecast("play", *play, f"--connect={endpoint}")
+            memory = Path(f"/proc/{daemon.pid}/status").read_text()
+        finally:
+            daemon.send_signal(signal.SIGINT)
+    ready, *others, summary = map(json.loads, (folder / "events.jsonl").read_text().splitlines())
+    forecast_ms = statistics.median(event["forecast_ms"] for event in others if event["event"] == "status")
+    peak_mb = int(memory.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return LiveRun(sent, summary, ready["recording"], forecast_ms, peak_mb)
 
 
 def print_row(*cells: object) -> None:

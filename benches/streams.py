@@ -1,58 +1,33 @@
 """Feed `run` at a rig's rate while a full-size model keeps every core busy, and count what is lost."""
 
 import argparse
-import json
-import signal
-import socket
-import subprocess
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from harness import BINARY, import_checkpoint, print_row, wakecast
+from harness import live_run, print_row, wakecast
 from numpy.typing import NDArray
 from peers import SIZES
-from torch_fno import Fno, Size
+from torch_fno import Fno, Size, import_checkpoint
 
 
 def stream(size: Size, frames: NDArray[Any], rate: int, seconds: int, folder: Path) -> None:
     torch.save(Fno(size).state_dict(), folder / "checkpoint.pth")
     model = import_checkpoint(folder / "checkpoint.pth", size, sensed=frames.shape[-1])
     np.save(folder / "frames.npy", frames)
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        endpoint = f"tcp/127.0.0.1:{server.getsockname()[1]}"
-    source = "[[source]]\nkind = 'zenoh'\nkey = 'rig/piv'"
-    (folder / "rig.toml").write_text(f"model = '{model}'\nstride = 1\nzenoh.listen = ['{endpoint}']\n{source}")
-
-    command = [str(BINARY), "run", str(folder / "rig.toml"), "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as daemon, ThreadPoolExecutor() as reader:
-        assert daemon.stdout
-        recording = json.loads(daemon.stdout.readline())["recording"]
-        events = reader.submit(daemon.stdout.readlines)
-        try:
-            sent = wakecast(
-                "play",
-                folder / "frames.npy",
-                f"--connect={endpoint}",
-                "--key=rig/piv",
-                f"--rate={rate}",
-                f"--frames={rate * seconds}",
-            )
-            status = Path(f"/proc/{daemon.pid}/status").read_text()
-        finally:
-            daemon.send_signal(signal.SIGINT)
-        summary = json.loads(events.result()[-1])
+    play = [folder / "frames.npy", f"--rate={rate}", f"--frames={rate * seconds}"]
+    run = live_run(folder, f"model = '{model}'\nstride = 1", "", list(play))
+    sent, summary = run.sent, run.summary
     print_row(
         f"{' x '.join(map(str, frames.shape[1:]))} {frames.dtype} at {rate} Hz",
         f"{sent['frames_sent']} in {sent['seconds']:.1f} s",
         summary["frames_received"],
-        wakecast("inspect", recording)["frames"],
+        wakecast("inspect", run.recording)["frames"],
         summary["frames_lost"],
         summary["windows"],
-        f"{int(status.split('VmHWM:')[1].split()[0]) * 1024 / 1e6:.0f}",
+        f"{run.peak_mb:.0f}",
     )
 
 

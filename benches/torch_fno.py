@@ -1,8 +1,10 @@
 """RealPDEBench's FNO in PyTorch, written from its description, as a peer and a source of fixtures."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from harness import wakecast
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -82,3 +84,25 @@ class Fno(nn.Module):
             if index + 1 < self.size.layers:
                 x = functional.gelu(x)
         return self.project(x.movedim(1, -1))
+
+
+def import_checkpoint(checkpoint: Path, size: Size, sensed: int) -> Path:
+    """Imports a network whose first `sensed` channels are what a rig measures."""
+    names = [*"uvp", *(f"c{index}" for index in range(3, 16))]
+    model = checkpoint.with_suffix(".safetensors")
+    frames = [f"--window={size.frames}", f"--horizon={size.frames}", f"--grid={size.rows}x{size.columns}"]
+    channels = {
+        "inputs": names[: size.inputs],
+        "outputs": names[: size.outputs],
+        "unmeasured": names[sensed : size.outputs] or ["none"],
+    }
+    wakecast(
+        "import",
+        checkpoint,
+        "-o",
+        model,
+        "--stats=none",
+        *frames,
+        *(f"--{key}={','.join(names)}" for key, names in channels.items()),
+    )
+    return model

@@ -156,6 +156,8 @@ pub struct Traffic {
     pub frames_received: u64,
     /// Those of them that are in the recording.
     pub frames_recorded: u64,
+    /// Those that came after the recording had reached its limit of size.
+    pub frames_over_limit: u64,
     /// Messages that were damaged, oversized or of the wrong shape.
     pub bad_messages: u64,
     /// What each full queue had to drop.

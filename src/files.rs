@@ -17,10 +17,14 @@ pub(crate) fn write_whole(path: &Path, write: impl FnOnce(&Path) -> Result<()>) 
     commit(temporary, path)
 }
 
+/// The folder that holds `path`.
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
 /// A new hidden file in the folder of `path`, which is deleted unless it is committed.
 pub(crate) fn temporary_beside(path: &Path) -> Result<TempPath> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    let folder = folder.unwrap_or(Path::new("."));
+    let folder = folder_of(path);
     std::fs::create_dir_all(folder).in_file(path)?;
     // `tempfile`'s own files are private to their owner; results are as readable as any other file.
     Ok(tempfile::Builder::new()

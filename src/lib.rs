@@ -6,18 +6,20 @@
 //! | Modules | Job |
 //! |---|---|
 //! | [`frame`], [`queue`] | Fields, grids and frame numbers; bounded queues |
-//! | [`wire`], [`metrics`], [`kernels`] | Pure functions. `unsafe` only in [`kernels`] |
+//! | [`kernels`] | Vector arithmetic, and all of the `unsafe` |
+//! | [`wire`], [`metrics`], [`calibration`] | Pure functions |
 //! | [`model`], [`formats`] | Networks and their files; data files |
 //! | [`monitor`] | Frames and forecasts in, requests and scores out. No I/O, no clock, no threads |
 //! | [`event`], [`network`] | What a run reports; zenoh sessions |
 //! | [`source`], [`record`], [`publish`] | I/O, each behind a bounded, counted queue |
-//! | [`evaluate`], [`train`], [`plot`] | Offline work |
+//! | [`evaluate`], [`train`], [`plot`], [`simulate`], [`send`] | Offline work; virtual rigs, and sending as a rig does |
 //! | [`daemon`] | Rig file, threads, shutdown |
 //! | [`cli`] | Arguments, terminal output, exit codes |
 
 #[cfg(target_endian = "big")]
 compile_error!("wakecast reads and writes samples in place, which needs a little-endian processor");
 
+pub mod calibration;
 pub mod cli;
 pub mod daemon;
 mod error;
@@ -35,8 +37,11 @@ pub mod plot;
 pub mod publish;
 pub mod queue;
 pub mod record;
+pub mod send;
+pub mod simulate;
 pub mod source;
 mod threads;
+mod toml_file;
 pub mod train;
 pub mod wire;
 

@@ -8,10 +8,12 @@ use serde::Serialize;
 
 use super::options::{Compute, parse_count, parse_positive};
 use super::show::{Output, number, table};
-use crate::error::Result;
-use crate::frame::{Clip, clip_plane};
-use crate::metrics::{Scorer, Scoring};
-use crate::model::{Forecaster, Model, Scale, Task};
+use crate::error::{Error, Result};
+use crate::formats::Stream;
+use crate::frame::Clip;
+use crate::model::{Forecaster, Model, Scale, Spec, Task};
+use crate::monitor::{Binding, Monitor, Settings};
+use crate::wire::Message;
 
 /// Time a model's forecasts, and the scoring of one, on this machine.
 #[derive(clap::Args)]
@@ -58,8 +60,7 @@ impl Bench {
 
         let window = noise(task, task.window, &normaliser.inputs);
         let timing = time(self.seconds, || forecaster.forecast(window.view(), &mut forecast))?;
-        let score_ms =
-            time_scoring(task, &forecast, &noise(task, forecast.dim().0, &normaliser.outputs), self.seconds / 6.0)?;
+        let score_ms = time_scoring(model.spec(), &forecast, self.rounds, self.seconds / 6.0)?;
         let follows_hz = task.horizon as f64 / (timing.median_ms + score_ms) * 1e3;
         let timings = Timings { device: backend.to_string(), load_ms, forecast: timing, score_ms, follows_hz };
         output.result(&timings, || {
@@ -85,19 +86,35 @@ fn noise(task: &Task, frames: usize, scales: &[Scale]) -> Clip {
     })
 }
 
-/// Every metric of one window, over the measured outputs.
-fn time_scoring(task: &Task, forecast: &Clip, truth: &Clip, seconds: f64) -> Result<f64> {
-    let measured = task.outputs.iter().cloned().enumerate().filter(|(_, name)| !task.unmeasured.contains(name));
-    let ((places, channels), leads): ((Vec<_>, Vec<_>), _) = (measured.unzip(), forecast.dim().0);
-    let mut scorer = Scorer::new(Scoring { leads, grid: task.grid, channels, probes: Vec::new() })?;
-    let planes =
-        |lead, channel: usize| (clip_plane(forecast, lead, places[channel]), clip_plane(truth, lead, places[channel]));
-    let timing = time(seconds, || {
-        scorer.add(planes, |channel| Some(planes(0, channel).1));
-        std::hint::black_box(scorer.report());
+/// All that the monitor does for one window: decoding its frames, every metric, and the rivals.
+fn time_scoring(spec: &Spec, forecast: &Clip, rounds: usize, seconds: f64) -> Result<f64> {
+    let (task, leads, (outputs, channels)) = (&spec.task, forecast.dim().0, spec.task.measured_outputs());
+    let others = task.measured_inputs().into_iter().filter(|name| !channels.contains(name));
+    let constants = others.map(|name| (name, 0.0)).collect();
+    let binding = Binding::new(task, &Stream { channels, ..Stream::default() }, &constants)?;
+    let mut monitor = Monitor::new(task, &Settings { stride: leads, rounds, probes: Vec::new() }, binding)?;
+    let scales: Vec<_> = outputs.iter().map(|&output| spec.normaliser.outputs[output]).collect();
+    let frames = noise(task, leads, &scales);
+    let frames = frames.outer_iter().map(|field| Message::from_field(field, 0, f64::NAN));
+    let mut frames = frames.collect::<Result<Vec<_>, _>>().map_err(|cause| Error::Invalid(cause.to_string()))?;
+    let mut number = 0;
+    let mut window = || {
+        for frame in &mut frames {
+            frame.stamp(number, f64::NAN);
+            number += 1;
+            monitor.push(frame).map_err(|cause| Error::Invalid(cause.to_string()))?;
+            if let Some(request) = monitor.next_request() {
+                monitor.finish(request.answer(|_, clip| {
+                    clip.assign(forecast);
+                    Ok(())
+                }));
+            }
+            std::hint::black_box(monitor.next_score());
+        }
         Ok(())
-    })?;
-    Ok(timing.median_ms)
+    };
+    (0..task.window.div_ceil(leads)).try_for_each(|_| window())?;
+    Ok(time(seconds, window)?.median_ms)
 }
 
 /// After one run to warm up, runs at least three times.

@@ -36,7 +36,7 @@ impl Inspect {
             "kind": if is_recording { "recording" } else { "data" },
             "trajectories": data.len(), "frames": survey.frames, "rows": first.grid.rows, "columns": first.grid.columns,
             "dt": first.dt, "missing": survey.missing, "frames_lost": survey.sequence.frames_lost,
-            "channels": survey.channels, "run": recording,
+            "channels": survey.channels, "run": recording, "simulated_view": first.view.map(formats::View::name),
         });
         survey.channels.iter().for_each(|channel| result[format!("mean_{}", channel.name)] = json!(channel.mean));
         output.result(&result, || {
@@ -52,6 +52,16 @@ impl Inspect {
                 ["missing".into(), format!("{} cells", survey.missing)],
             ];
             rows.extend((data.len() > 1).then(|| ["trajectories".into(), data.len().to_string()]));
+            rows.extend(
+                first.view.map(|view| ["simulated".into(), format!("by a virtual rig, in its {} view", view.name())]),
+            );
+            rows.extend(
+                first
+                    .stream
+                    .calibration
+                    .as_ref()
+                    .map(|_| ["calibration".into(), "stored; the values below are raw".into()]),
+            );
             if let Some(run) = &recording {
                 rows.push([
                     "sources".into(),

@@ -3,6 +3,7 @@
 
 mod bench;
 mod check;
+mod demo;
 mod eval;
 mod export;
 mod import;
@@ -15,6 +16,7 @@ mod run;
 mod score;
 mod show;
 mod signals;
+mod simulate;
 mod status;
 mod train;
 mod training;
@@ -31,13 +33,14 @@ use show::Output;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// Print JSON (for `run`, one event a line).
+    /// Print JSON (for `run` and `demo`, one event a line).
     #[arg(long, global = true)]
     json: bool,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    Demo(demo::Demo),
     Run(run::Run),
     Check(check::Check),
     Import(import::Import),
@@ -47,6 +50,7 @@ enum Command {
     Predict(predict::Predict),
     Score(score::Score),
     Play(play::Play),
+    Simulate(simulate::Simulate),
     Inspect(inspect::Inspect),
     Export(export::Export),
     Bench(bench::Bench),
@@ -57,6 +61,7 @@ pub fn main() -> ExitCode {
     let Arguments { command, json } = Arguments::parse();
     let output = Output { json };
     let outcome = match command {
+        Command::Demo(command) => command.execute(output),
         Command::Run(command) => command.execute(output),
         Command::Check(command) => command.execute(output),
         Command::Import(command) => command.execute(output),
@@ -66,6 +71,7 @@ pub fn main() -> ExitCode {
         Command::Predict(command) => command.execute(output),
         Command::Score(command) => command.execute(output),
         Command::Play(command) => command.execute(output),
+        Command::Simulate(command) => command.execute(output),
         Command::Inspect(command) => command.execute(output),
         Command::Export(command) => command.execute(output),
         Command::Bench(command) => command.execute(output),

@@ -6,10 +6,16 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::show::note;
+use crate::calibration::Calibration;
 use crate::error::{Error, Result, bail};
 use crate::formats::{self, Part, Trajectory};
 use crate::kernels::Isa;
 use crate::model::{Backend, DeviceChoice, Forecaster, Model};
+use crate::network::Endpoints;
+use crate::send::Destination;
+
+/// In frames a second.
+pub(super) const SLOWEST_RATE: f64 = 1e-3;
 
 /// Where and how a model runs.
 #[derive(Args)]
@@ -51,6 +57,9 @@ pub(super) struct DataOptions {
     /// The value of a model input that the data lacks; may be repeated.
     #[arg(long = "constant", value_name = "NAME=VALUE", value_parser = parse_constant)]
     constants: Vec<(String, f32)>,
+    /// Apply this calibration to measured data, in place of any that was stored with it.
+    #[arg(long, value_name = "FILE")]
+    calibration: Option<PathBuf>,
     /// Keep every N-th row and column.
     #[arg(long, value_name = "N", value_parser = parse_count, default_value_t = 1)]
     subsample: usize,
@@ -60,11 +69,52 @@ impl DataOptions {
     /// At least one trajectory for each path.
     pub fn open(&self, paths: &[PathBuf], part: Part) -> Result<Vec<Trajectory>> {
         let data = paths.iter().map(|path| formats::open_part(path, part)).collect::<Result<Vec<_>>>()?;
-        Ok(data.into_iter().flatten().map(|trajectory| trajectory.subsampled(self.subsample)).collect())
+        let prepare = |mut trajectory: Trajectory| {
+            if let Some(path) = self.calibration.as_ref().filter(|_| !trajectory.is_simulation()) {
+                trajectory.stream.calibration = Some(Calibration::read(path, &trajectory.stream.channels)?);
+            }
+            Ok(trajectory.subsampled(self.subsample))
+        };
+        data.into_iter().flatten().map(prepare).collect()
     }
 
     pub fn constants(&self) -> BTreeMap<String, f32> {
         self.constants.iter().cloned().collect()
+    }
+}
+
+/// Where frames are sent, and how fast.
+#[derive(Args)]
+#[command(next_help_heading = "Sending")]
+pub(super) struct Sending {
+    /// Where the daemon listens.
+    #[arg(long, value_name = "ENDPOINT", default_value = "tcp/127.0.0.1:7447")]
+    connect: String,
+    /// The zenoh key [default: rig/piv; for the virtual flame, rig/camera].
+    #[arg(long)]
+    key: Option<String>,
+    /// A zenoh configuration file, for TLS and access control.
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Send to this serial port instead.
+    #[arg(long, value_name = "PORT", conflicts_with_all = ["connect", "key", "config"])]
+    serial: Option<String>,
+    /// The serial port's rate.
+    #[arg(long, requires = "serial", default_value_t = 115_200)]
+    baud: u32,
+    /// Frames a second [default: as the frames' own times].
+    #[arg(long, value_name = "HZ", value_parser = parse_rate)]
+    pub rate: Option<f64>,
+}
+
+impl Sending {
+    pub fn destination(&self, default_key: &str) -> Destination {
+        let endpoints =
+            Endpoints { connect: vec![self.connect.clone()], config: self.config.clone(), listen: Vec::new() };
+        match &self.serial {
+            Some(port) => Destination::Serial(vec![port.clone()], self.baud),
+            None => Destination::Zenoh(endpoints, vec![self.key.as_deref().unwrap_or(default_key).to_owned()]),
+        }
     }
 }
 
@@ -98,6 +148,10 @@ pub(super) fn parse_positive(text: &str) -> Result<f64, &'static str> {
         .ok()
         .filter(|value: &f64| value.is_normal() && *value > 0.0)
         .ok_or("expected a positive number, such as 0.5")
+}
+
+pub(super) fn parse_rate(text: &str) -> Result<f64, &'static str> {
+    parse_positive(text).ok().filter(|&rate| rate >= SLOWEST_RATE).ok_or("expected a number from 0.001 up")
 }
 
 pub(super) fn parse_share(text: &str) -> Result<f64, &'static str> {

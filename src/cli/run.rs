@@ -7,14 +7,21 @@ use std::sync::Arc;
 use super::check::read_plan;
 use super::options::Compute;
 use super::show::{Output, note};
-use super::signals::until_stopped;
+use super::signals::{Stop, until_stopped};
 use super::status::Screen;
+use crate::daemon::{self, Plan};
 use crate::error::{Error, Result};
-use crate::event::{Encoded, Event};
-use crate::{daemon, queue, threads};
+use crate::event::{Encoded, Event, Traffic};
+use crate::model::Backend;
+use crate::queue;
 
 /// Events that may wait for a slow reader of standard output.
 const VIEWER_QUEUE_BYTES: usize = 4 << 20;
+/// Where the status cannot be redrawn, as in a log file, it is printed this often.
+const LOG_SECONDS: f64 = 10.0;
+
+/// Takes events for standard output.
+pub(super) type Viewer = queue::Sender<Arc<Encoded>>;
 
 /// Forecast, score and record a rig until Ctrl-C, or until its file ends.
 #[derive(clap::Args)]
@@ -29,33 +36,53 @@ pub(super) struct Run {
 impl Run {
     pub fn execute(self, output: Output) -> Result<()> {
         let backend = self.compute.backend()?;
-        let plan = read_plan(&self.rig)?;
-        let recording = plan.recordings.is_some();
-        let (viewer, events) = queue::bounded(VIEWER_QUEUE_BYTES);
-        let printer = threads::spawn("output", move || print_events(events, output))?;
-        // The printer may wait for a reader without end, so signals are still heeded meanwhile.
-        let (outcome, unrecorded) =
-            until_stopped(async |stop| Ok((daemon::run(plan, backend, viewer, stop).await, threads::join(printer))))?;
-        if recording && unrecorded > 0 {
-            outcome.err().inspect(|error| note(format!("error: {error}")));
-            return Err(Error::Unavailable(format!("{unrecorded} frames were received and not recorded")));
-        }
-        outcome
+        watch(read_plan(&self.rig)?, backend, (output, LOG_SECONDS), &mut |_| {}, |_, stop| Ok(stop))
     }
 }
 
-/// Returns how many frames the summary says were received and not recorded.
-fn print_events(mut events: queue::Receiver<Arc<Encoded>>, output: Output) -> u64 {
-    let (mut screen, mut unrecorded) = ((!output.json).then(Screen::new), 0);
+/// Runs the daemon, and prints its events after `observe` has seen them. `ending` makes what ends the
+/// run of the user's wish to stop.
+pub(super) fn watch(
+    plan: Plan,
+    backend: Backend,
+    (output, log_seconds): (Output, f64),
+    observe: &mut (dyn FnMut(&Event) + Send),
+    ending: impl FnOnce(Viewer, Stop) -> Result<Stop>,
+) -> Result<()> {
+    let (recording, (viewer, events)) = (plan.recordings.is_some(), queue::bounded(VIEWER_QUEUE_BYTES));
+    let screen = (!output.json).then(|| Screen::new(log_seconds));
+    let (outcome, traffic) = std::thread::scope(|scope| {
+        let printer = scope.spawn(|| print_events(events, screen, observe));
+        // The printer may wait for a reader without end, so signals are still heeded meanwhile.
+        until_stopped(async |stop| {
+            let outcome = daemon::run(plan, backend, viewer.clone(), ending(viewer, stop)?).await;
+            Ok((outcome, printer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
+        })
+    })?;
+    let unrecorded = traffic.frames_received.saturating_sub(traffic.frames_recorded + traffic.frames_over_limit);
+    if recording && unrecorded > 0 {
+        outcome.err().inspect(|error| note(format!("error: {error}")));
+        return Err(Error::Unavailable(format!("{unrecorded} frames were received and not recorded")));
+    }
+    outcome
+}
+
+/// Returns the summary's counts.
+fn print_events(
+    mut events: queue::Receiver<Arc<Encoded>>,
+    mut screen: Option<Screen>,
+    observe: &mut (dyn FnMut(&Event) + Send),
+) -> Traffic {
     while let Some(encoded) = events.wait() {
+        observe(&encoded.event);
         match &mut screen {
             Some(screen) => screen.show(&encoded.event),
             // A reader that has gone must not end the recording.
             None => _ = writeln!(std::io::stdout(), "{}", encoded.json),
         }
         if let Event::Summary(summary) = &encoded.event {
-            unrecorded = summary.traffic.frames_received.saturating_sub(summary.traffic.frames_recorded);
+            return summary.traffic.clone();
         }
     }
-    unrecorded
+    Traffic::default()
 }

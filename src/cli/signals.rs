@@ -28,7 +28,7 @@ pub(super) fn until_stopped<T>(work: impl AsyncFnOnce(Stop) -> Result<T>) -> Res
 }
 
 /// The same for work that looks for itself, through the function that it is given.
-pub(super) fn polling_for_stop<T>(work: impl FnOnce(&dyn Fn() -> bool) -> Result<T>) -> Result<T> {
+pub(super) fn polling_for_stop<T>(work: impl FnOnce(&(dyn Fn() -> bool + Sync)) -> Result<T>) -> Result<T> {
     until_stopped(async |stop| {
         let waiting = tokio::spawn(stop);
         work(&|| waiting.is_finished())

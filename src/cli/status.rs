@@ -1,5 +1,6 @@
 //! A run's events, for the person at the terminal.
 
+use std::collections::VecDeque;
 use std::io::{IsTerminal, Write};
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -7,24 +8,28 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::show::{self, listed, number};
 use crate::event::{Alert, AlertState, Event, Ready, SourceState, Status, Summary, Traffic};
 
-/// Where the status cannot be redrawn, as in a log file, it is printed this often.
-const LOG_SECONDS: f64 = 10.0;
+/// Statuses in the line of past errors.
+const TREND_LENGTH: usize = 60;
 /// A score older than this is not shown as if it were current.
 const STALE_SECONDS: f64 = 5.0;
 
 /// Lines that stay, above a status that is redrawn in place.
 pub(super) struct Screen {
     live: Option<ProgressBar>,
+    log_seconds: f64,
     logged_at: f64,
+    /// The RMSE at each of the latest statuses, from the first score on.
+    trend: VecDeque<Option<f64>>,
     recording: bool,
 }
 
 impl Screen {
-    pub fn new() -> Self {
+    /// Where the status cannot be redrawn, it is printed at the first score and then every `log_seconds`.
+    pub fn new(log_seconds: f64) -> Self {
         let style = ProgressStyle::with_template("{msg}").expect("the template is fixed");
         let live = Some(ProgressBar::no_length().with_style(style))
             .filter(|bar| !bar.is_hidden() && std::io::stderr().is_terminal());
-        Self { live, logged_at: 0.0, recording: false }
+        Self { live, log_seconds, trend: VecDeque::new(), logged_at: 0.0, recording: false }
     }
 
     pub fn show(&mut self, event: &Event) {
@@ -43,14 +48,22 @@ impl Screen {
                 )
             }
             Event::Notice { message } => format!("note: {message}"),
-            Event::Status(status) => match &self.live {
-                Some(live) => return live.set_message(format!("\n{}", describe_status(status, self.recording))),
-                None if status.seconds - self.logged_at < LOG_SECONDS => return,
-                None => {
-                    self.logged_at = status.seconds;
-                    format!("\n{}", describe_status(status, self.recording))
+            Event::Status(status) => {
+                if self.trend.len() == TREND_LENGTH {
+                    self.trend.pop_front();
                 }
-            },
+                self.trend.extend(
+                    status.seconds_since_score.map(|age| status.recent.errors.rmse.filter(|_| age <= STALE_SECONDS)),
+                );
+                let text = format!("\n{}", describe_status(status, self.recording, &self.trend));
+                if let Some(live) = &self.live {
+                    return live.set_message(text);
+                } else if self.trend.len() != 1 && status.seconds - self.logged_at < self.log_seconds {
+                    return;
+                }
+                self.logged_at = status.seconds;
+                text
+            }
             Event::Summary(summary) => {
                 self.live.take().inspect(|live| live.finish_and_clear());
                 describe_summary(summary, self.recording)
@@ -76,7 +89,16 @@ fn describe_ready(ready: &Ready) -> String {
     show::table(rows)
 }
 
-fn describe_status(status: &Status, recording: bool) -> String {
+/// Bars from zero up to the largest value.
+fn bars(values: &VecDeque<Option<f64>>) -> String {
+    let top = values.iter().flatten().fold(f64::MIN_POSITIVE, |top, value| top.max(*value));
+    values
+        .iter()
+        .map(|value| value.map_or(' ', |value| ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][(7.99 * value / top) as usize]))
+        .collect()
+}
+
+fn describe_status(status: &Status, recording: bool, trend: &VecDeque<Option<f64>>) -> String {
     let seconds = status.seconds as u64;
     let mut rows = vec![[
         "time".to_owned(),
@@ -96,7 +118,7 @@ fn describe_status(status: &Status, recording: bool) -> String {
             format!("{state}; {} received{}", source.frames_received, faults.unwrap_or_default()),
         ]);
     }
-    rows.extend(recording.then(|| ["recorded".into(), format!("{} frames", status.traffic.frames_recorded)]));
+    rows.extend(recording.then(|| ["recorded".into(), recorded(&status.traffic)]));
     rows.extend(dropped(&status.traffic).map(|list| ["DROPPED".into(), list]));
     let Status { windows, windows_skipped, forecast_ms, .. } = status;
     rows.push([
@@ -114,11 +136,17 @@ fn describe_status(status: &Status, recording: bool) -> String {
             let rmse = [recent.rmse, run.rmse, recent.persistence_rmse, run.persistence_rmse].map(number);
             let bands = [recent.frmse_low, recent.frmse_mid, recent.frmse_high].map(number);
             rows.push(["RMSE".into(), format!("{} now, {} over the run", rmse[0], rmse[1])]);
+            rows.push(["last 30 s".into(), bars(trend)]);
             rows.push(["last frame".into(), format!("{} now, {} over the run", rmse[2], rmse[3])]);
             rows.push(["fRMSE".into(), format!("{} low, {} mid, {} high", bands[0], bands[1], bands[2])]);
         }
     }
     show::table(rows)
+}
+
+fn recorded(traffic: &Traffic) -> String {
+    let beyond = listed(&[(traffic.frames_over_limit, "more were NOT RECORDED, being over the limit")]);
+    format!("{} frames{}", traffic.frames_recorded, beyond.map(|text| format!("; {text}")).unwrap_or_default())
 }
 
 fn dropped(Traffic { dropped, .. }: &Traffic) -> Option<String> {
@@ -132,7 +160,7 @@ fn dropped(Traffic { dropped, .. }: &Traffic) -> Option<String> {
 
 fn describe_summary(Summary { seconds, traffic, findings }: &Summary, recording: bool) -> String {
     let mut text = format!("\nin {seconds:.1} s: {} frames received", traffic.frames_received);
-    text.extend(recording.then(|| format!(", {} recorded", traffic.frames_recorded)));
+    text.extend(recording.then(|| format!(", recorded {}", recorded(traffic))));
     text.extend(listed(&[(traffic.bad_messages, "bad messages")]).map(|list| format!(", {list}")));
     text.extend(dropped(traffic).map(|list| format!("\ndropped: {list}")));
     format!("{text}\n{}", show::findings(findings))

@@ -10,7 +10,7 @@ use super::show::{Output, note, number, table};
 use super::signals::polling_for_stop;
 use super::training::{DesignOptions, TrainingOptions, curve_path};
 use crate::error::{Result, bail};
-use crate::formats::Part;
+use crate::formats::{Part, Trajectory};
 use crate::model::{Model, Task};
 use crate::train::{Design, Trained};
 
@@ -41,10 +41,7 @@ impl Train {
         self.training.compute.backend()?;
         let data = self.training.data.open(&self.data, if self.simulated { Part::Simulated } else { Part::Real })?;
         protect_inputs(&self.output, data.iter().map(|trajectory| trajectory.path.as_path()))?;
-        let simulated = self.simulated
-            || data.iter().all(|trajectory| {
-                trajectory.benchmark.as_ref().is_some_and(|benchmark| benchmark.part == Part::Simulated)
-            });
+        let simulated = self.simulated || data.iter().all(Trajectory::is_simulation);
         let parent = self.from.as_deref().map(Model::open).transpose()?;
         let task = match &parent {
             Some(parent) => inherited(&design, &parent.spec().task)?,

@@ -101,8 +101,7 @@ impl TrainingOptions {
         beside: &Path,
         stopped: &dyn Fn() -> bool,
     ) -> Result<(Dataset, Split)> {
-        let folder =
-            beside.parent().filter(|folder| !folder.as_os_str().is_empty()).map_or(PathBuf::from("."), Path::to_owned);
+        let folder = crate::files::folder_of(beside).to_owned();
         // An output that cannot be written should fail now, and not after the training.
         crate::files::temporary_beside(beside)?.close().in_file(beside)?;
         if beside.is_dir() {

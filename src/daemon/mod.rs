@@ -60,8 +60,11 @@ pub async fn run(
     let zenoh = session
         .map(|session| Publisher::start(&session, &plan.prefix, leads).map(|publisher| (session, publisher)))
         .transpose()?;
-    let recorder =
-        plan.recordings.as_ref().map(|parent| Recorder::start(parent, preamble(&plan, &model_sha256))).transpose()?;
+    let recorder = plan
+        .recordings
+        .as_ref()
+        .map(|parent| Recorder::start(parent, preamble(&plan, &model_sha256), plan.recording_limit))
+        .transpose()?;
     let outputs = Outputs { recorder, zenoh, viewer, when_full };
 
     let (inputs, arrivals) = queue::bounded(INPUT_QUEUE_BYTES);

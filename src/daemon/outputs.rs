@@ -36,13 +36,13 @@ impl Outputs {
 
     /// Closes everything, with the summary as the last event of each.
     pub fn finish(self, mut summary: Summary) -> Result<()> {
-        let last = |frames_recorded| {
-            summary.traffic.frames_recorded = frames_recorded;
+        let last = |[recorded, over_limit]: [u64; 2]| {
+            (summary.traffic.frames_recorded, summary.traffic.frames_over_limit) = (recorded, over_limit);
             Arc::new(Event::Summary(Box::new(summary)).encode())
         };
         let (encoded, closed) = match self.recorder {
             Some(recorder) => recorder.finish(last),
-            None => ({ last }(0), Ok(())),
+            None => ({ last }([0; 2]), Ok(())),
         };
         if let Some((session, publisher)) = self.zenoh {
             publisher.event(encoded.clone());

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::rig::{Rig, SourceKeys, SourceKind};
+use crate::calibration::Calibration;
 use crate::error::{Error, Result, bail};
 use crate::formats::{self, Stream, Trajectory};
 use crate::frame::channel_names_fault;
@@ -38,6 +39,7 @@ pub struct Plan {
     pub recordings: Option<PathBuf>,
     /// What works, but may not be what the user meant.
     pub warnings: Vec<String>,
+    pub(super) recording_limit: u64,
     pub(super) monitor: Monitor,
     pub(super) constants: BTreeMap<String, f32>,
     pub(super) rig_file: String,
@@ -106,6 +108,9 @@ impl Plan {
         problems.check("`[zenoh]`", endpoints.as_ref().map(Endpoints::configuration).transpose());
         let recordings = rig.record.enabled.then(|| rig.record.dir.clone());
         problems.check("`[record] dir`", recordings.as_deref().map_or(Ok(()), check_writable));
+        if rig.record.max_gigabytes.is_some_and(|limit| limit.is_nan() || limit <= 0.0) {
+            problems.0.push("`[record] max_gigabytes` must be positive".into());
+        }
         for (key, value) in [("`stride`", rig.stride), ("`rounds`", rig.rounds)] {
             problems.0.extend((value == Some(0)).then(|| format!("{key} must be at least 1")));
         }
@@ -131,6 +136,7 @@ impl Plan {
             monitored,
             endpoints,
             recordings,
+            recording_limit: rig.record.max_gigabytes.map_or(u64::MAX, |gigabytes| (gigabytes * 1e9) as u64),
             constants,
             rig_file,
             zenoh_optional,
@@ -204,6 +210,7 @@ fn plan_source(keys: &SourceKeys, task: Option<&Task>, rig: &Rig) -> Result<Sour
                     .collect(),
                 counter_bits: stream.counter_bits.or(stored.counter_bits),
                 channels: stored.channels,
+                calibration: stored.calibration,
                 ..stream
             };
             (Transport::File(data), "file".to_owned())
@@ -215,6 +222,9 @@ fn plan_source(keys: &SourceKeys, task: Option<&Task>, rig: &Rig) -> Result<Sour
     }
     if let Some(name) = stream.units.keys().find(|name| task.is_some() && !stream.channels.contains(name)) {
         bail!("`units` names `{name}`, but the channels are {}", stream.channels.join(", "));
+    }
+    if let Some(path) = keys.calibration.as_ref().filter(|_| !stream.channels.is_empty()) {
+        stream.calibration = Some(Calibration::read(path, &stream.channels)?);
     }
     if stream.counter_bits.is_some_and(|bits| !(8..=63).contains(&bits)) {
         bail!("`counter_bits` must be from 8 to 63");
@@ -300,7 +310,7 @@ fn bind(
         all = data[0].constants_for(&task.inputs, constants);
     }
     let binding = Binding::new(task, &source.stream, &all)
-        .map_err(|error| Error::Invalid(format!("source {} (`channels`): {error}", index + 1)))?;
+        .map_err(|error| Error::Invalid(format!("source {}: {error}", index + 1)))?;
     Ok((index, binding, all))
 }
 

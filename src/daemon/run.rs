@@ -46,6 +46,7 @@ pub(super) struct Run {
     starving: bool,
     model_failing: bool,
     disk_failing: bool,
+    at_limit: bool,
     recorder_drops: u64,
 }
 
@@ -71,6 +72,7 @@ impl Run {
             starving: false,
             model_failing: false,
             disk_failing: false,
+            at_limit: false,
             recorder_drops: 0,
         }
     }
@@ -217,6 +219,11 @@ impl Run {
         let fault = fault.map(|cause| format!("frames are NOT being recorded: {cause}; scoring goes on"));
         self.report_change(AlertKind::Disk, was_failing, fault, "frames are being recorded again");
 
+        if traffic.frames_over_limit > 0 && !std::mem::replace(&mut self.at_limit, true) {
+            let message = "the recording has reached `max_gigabytes`, and takes no more frames; scoring goes on".into();
+            self.outputs.emit(Event::Notice { message });
+        }
+
         let fault = self.monitor.starvation();
         let was_starving = std::mem::replace(&mut self.starving, fault.is_some());
         self.report_change(AlertKind::Data, was_starving, fault, "frames make windows again");
@@ -279,6 +286,7 @@ impl Run {
         Traffic {
             frames_received: sources.iter().map(|source| source.frames_received).sum(),
             frames_recorded: recorder.map_or(0, Recorder::frames),
+            frames_over_limit: recorder.map_or(0, Recorder::frames_over_limit),
             bad_messages: sources.iter().map(|source| source.bad_messages).sum(),
             dropped: Dropped {
                 recorder: recorder.map_or(0, |recorder| recorder.inlet.dropped()),

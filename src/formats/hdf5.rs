@@ -6,10 +6,11 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use clap::ValueEnum;
 use rust_hdf5::format::messages::datatype::DatatypeMessage;
 use rust_hdf5::{H5Dataset, H5File};
 
-use super::{Reader, Trajectory};
+use super::{Reader, Trajectory, View};
 use crate::error::{Error, InFile, Result};
 use crate::frame::{Grid, SIMULATED_COMBUSTION, numbers_from_times, time_step};
 use crate::wire::{Layout, Message, SampleType};
@@ -20,6 +21,12 @@ pub(super) const CHANNELS_ATTRIBUTE: &str = "channels";
 
 /// A root attribute with the model inputs that were constant, as JSON.
 pub(super) const CONSTANTS_ATTRIBUTE: &str = "constants";
+
+/// A root attribute with the calibration that the raw frames call for, as JSON.
+pub(super) const CALIBRATION_ATTRIBUTE: &str = "calibration";
+
+/// A root attribute of a virtual rig's files, which names the [`View`].
+pub(super) const VIEW_ATTRIBUTE: &str = "simulated_view";
 
 /// Frames are read about this many bytes at a time, or a stored chunk at a time if that is larger.
 const BLOCK_BYTES: usize = 4 << 20;
@@ -103,13 +110,16 @@ pub(super) fn describe(path: &Path) -> Result<Trajectory> {
     let mut trajectory = Trajectory::unnamed(path, names.len(), grid, Reader::Hdf5(datasets));
     trajectory.stream.channels = names.iter().map(|name| channel_name(name).to_owned()).collect();
     trajectory.stream.units = units;
+    let calibration = file.attr_string(CALIBRATION_ATTRIBUTE).ok();
+    trajectory.stream.calibration = calibration.and_then(|json| serde_json::from_str(&json).ok());
     let dt = per_frame(&file, "t", frames).and_then(|times| time_step(&times));
     let constants = file
         .attr_string(CONSTANTS_ATTRIBUTE)
         .ok()
         .and_then(|json| serde_json::from_str(&json).ok())
         .unwrap_or_default();
-    Ok(Trajectory { named: true, frames: Some(frames), dt, constants, ..trajectory })
+    let view = file.attr_string(VIEW_ATTRIBUTE).ok().and_then(|name| View::from_str(&name, false).ok());
+    Ok(Trajectory { named: true, frames: Some(frames), dt, constants, view, ..trajectory })
 }
 
 /// RealPDEBench keeps a simulated flame's fields in one dataset, and its intensity in another folder.

@@ -5,6 +5,7 @@ mod arrow;
 mod benchmark;
 mod export;
 mod hdf5;
+mod hdf5_writer;
 mod mcap_scan;
 pub mod npy;
 pub mod recording;
@@ -16,11 +17,13 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::calibration::Calibration;
 use crate::error::{Error, InFile, Result};
 use crate::frame::{Grid, default_channel_names, time_step_fault};
 use crate::wire::Message;
 pub use benchmark::{Benchmark, Part, Subset};
 pub use export::{Exported, Layout as ExportLayout, export};
+pub(crate) use hdf5_writer::{Extras, Hdf5Writer};
 use recording::Recording;
 
 /// What a sender's frames mean; the messages themselves do not say.
@@ -34,6 +37,26 @@ pub struct Stream {
     pub units: BTreeMap<String, String>,
     /// The width of the frame counter, if it wraps.
     pub counter_bits: Option<u8>,
+    /// What is done to the frames before a model sees them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calibration: Option<Calibration>,
+}
+
+/// How a virtual rig is seen. Both views are simulated.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum View {
+    /// An ideal tunnel, without noise, and with the fields that no lab measures.
+    #[value(alias = "sim")]
+    Simulation,
+    /// An imperfect tunnel, through an imperfect camera.
+    Lab,
+}
+
+impl View {
+    /// As on the command line.
+    pub fn name(self) -> &'static str {
+        ["simulation", "lab"][self as usize]
+    }
 }
 
 /// The kinds of file that wakecast tells apart, by their first bytes.
@@ -93,6 +116,8 @@ pub struct Trajectory {
     pub run: String,
     /// What RealPDEBench says of it, if it is in that data set's layout.
     pub benchmark: Option<Benchmark>,
+    /// The view, if a virtual rig made it.
+    pub view: Option<View>,
     /// Every this many-th row and column is handed out.
     step: usize,
     /// The stored frames to hand out.
@@ -132,18 +157,26 @@ fn find(path: &Path) -> Result<Vec<Trajectory>> {
         FileKind::Folder if Recording::is_in(path) => Ok(vec![Recording::open(path)?.trajectory()]),
         FileKind::Folder => {
             let mut found = Vec::new();
-            for entry in
-                list(path, |entry| has_extension(entry, &["h5", "hdf5", "npy", "arrow"]) || Recording::is_in(entry))?
-            {
+            for entry in list(path, is_data)? {
                 found.extend(find(&entry)?);
             }
             if found.is_empty() {
-                return Err(Error::file(path, "the folder holds no .h5, .npy or .arrow file, and no recording"));
+                let inside = list(path, |entry| list(entry, is_data).is_ok_and(|data| !data.is_empty()))?;
+                let inside: Vec<_> = inside.iter().take(3).map(|folder| folder.display().to_string()).collect();
+                let hint = if inside.is_empty() { String::new() } else { format!("; try {}", inside.join(" or ")) };
+                return Err(Error::file(
+                    path,
+                    format!("the folder holds no .h5, .npy or .arrow file, and no recording{hint}"),
+                ));
             }
             Ok(found)
         }
         FileKind::Other => Err(Error::file(path, "not HDF5, NPY, Arrow or a wakecast recording")),
     }
+}
+
+fn is_data(path: &Path) -> bool {
+    has_extension(path, &["h5", "hdf5", "npy", "arrow"]) || Recording::is_in(path)
 }
 
 /// The wanted entries of a folder by name, without hidden ones.
@@ -171,6 +204,7 @@ impl Trajectory {
             constants: BTreeMap::new(),
             run: path.display().to_string(),
             benchmark: None,
+            view: None,
             step: 1,
             range: 0..usize::MAX,
             selection: None,
@@ -203,6 +237,12 @@ impl Trajectory {
     pub fn constants_for(&self, inputs: &[String], given: &BTreeMap<String, f32>) -> BTreeMap<String, f32> {
         let stored = self.constants.iter().filter(|(name, _)| inputs.contains(name));
         stored.chain(given).map(|(name, &value)| (name.clone(), value)).collect()
+    }
+
+    /// Whether it says of itself that it is a solver's clean output.
+    pub fn is_simulation(&self) -> bool {
+        self.view == Some(View::Simulation)
+            || self.benchmark.as_ref().is_some_and(|benchmark| benchmark.part == Part::Simulated)
     }
 
     /// Keeps every `step`-th row and column.

@@ -14,6 +14,7 @@ mod buffer;
 mod domain;
 mod dots;
 mod engine;
+mod lanes;
 mod matmul;
 mod mode;
 mod pointwise;
@@ -28,9 +29,27 @@ pub use backprop::Backprop;
 pub use buffer::Buffer;
 pub use domain::{Axis, Geometry};
 pub use engine::{Engine, Network, Spectral};
+pub(crate) use lanes::Lanes;
 pub use matmul::{Start, matmul};
 pub use pointwise::gelu;
 pub use stage::{Stage, StageShape};
+
+/// Runs `body` compiled for the widest vector instructions at hand. It has to be inlined for that.
+macro_rules! vectorised {
+    ($body:expr) => {
+        $crate::kernels::dispatch(
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+pub(crate) use vectorised;
+
+/// The bound makes the closure a `FnOnce`. Any other is called through a shim, which is not inlined.
+#[inline(always)]
+pub(crate) fn dispatch<T>(body: impl FnOnce() -> T) -> T {
+    Arch::new().dispatch(body)
+}
 
 /// Floats in a cache line.
 const CACHE_LINE: usize = 16;

@@ -14,7 +14,7 @@ mod totals;
 use serde::Serialize;
 
 pub use scorer::{Scorer, Scoring, Window};
-pub use sums::{Errors, Sums, squared_difference};
+pub use sums::{Errors, Sums, largest_magnitude, squared_difference};
 
 /// The errors of one channel.
 #[derive(Debug, Clone, Serialize)]
@@ -91,14 +91,3 @@ impl Mean {
 fn ratio(numerator: f64, denominator: f64) -> Option<f64> {
     (denominator > 0.0).then(|| numerator / denominator)
 }
-
-/// Runs `body` compiled for the widest vector instructions at hand. It has to be inlined for that.
-macro_rules! vectorised {
-    ($body:expr) => {
-        pulp::Arch::new().dispatch(
-            #[inline(always)]
-            || $body,
-        )
-    };
-}
-use vectorised;

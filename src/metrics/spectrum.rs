@@ -8,8 +8,8 @@ use realfft::{RealFftPlanner, RealToComplex};
 use rustfft::{Fft, FftPlanner};
 
 use super::sums::{square, sum};
-use super::vectorised;
 use crate::frame::Grid;
+use crate::kernels::vectorised;
 
 /// The first wave numbers of the middle and the high band: Multiphysics Bench's edges.
 const BAND_STARTS: [usize; 2] = [5, 13];

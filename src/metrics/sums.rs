@@ -5,8 +5,9 @@ use std::ops::AddAssign;
 use ndarray::{ArrayView2, Axis};
 use serde::Serialize;
 
-use super::{Breakdown, ChannelErrors, ratio, vectorised};
+use super::{Breakdown, ChannelErrors, ratio};
 use crate::frame::Grid;
+use crate::kernels::vectorised;
 
 /// Partial sums kept side by side. A fixed number, so that every processor gives the same result.
 const LANES: usize = 32;
@@ -80,14 +81,12 @@ impl Sums {
             *error = if truth.is_finite() { forecast - truth } else { 0.0 };
             cells += u32::from(truth.is_finite());
         }
-        // The bits of a non-negative float order as it does, and an integer maximum vectorises.
-        let largest = error.iter().fold(0, |largest, error| error.abs().to_bits().max(largest));
         Self {
             cells: cells.into(),
             signed: sum(error, f64::from),
             absolute: sum(error, |error| f64::from(error.abs())),
             squares: sum(error, square),
-            largest: f32::from_bits(largest).into(),
+            largest: largest_magnitude(error).into(),
             truth_squares: sum(truth, |truth| square(if truth.is_finite() { truth } else { 0.0 })),
             ..Self::default()
         }
@@ -120,6 +119,17 @@ impl Sums {
 #[inline(always)]
 pub(super) fn square(value: f32) -> f64 {
     f64::from(value) * f64::from(value)
+}
+
+/// NaN if any value is.
+#[inline(always)]
+pub fn largest_magnitude(values: &[f32]) -> f32 {
+    // The bits of a non-negative float order as it does, and an integer maximum vectorises.
+    let mut largest = 0;
+    for value in values {
+        largest = value.abs().to_bits().max(largest);
+    }
+    f32::from_bits(largest)
 }
 
 /// Sums a term of each value in f64, in an order that vectorises.

@@ -7,7 +7,8 @@ use num_complex::Complex32;
 use rustfft::{Fft, FftPlanner};
 
 use super::sums::{square, sum};
-use super::{Breakdown, Mean, Report, Scoring, Sums, Window, ratio, vectorised};
+use super::{Breakdown, Mean, Report, Scoring, Sums, Window, ratio};
+use crate::kernels::vectorised;
 
 /// Cells handled at a time, so that their running statistics stay in the fastest cache.
 const BLOCK: usize = 512;
@@ -155,9 +156,9 @@ impl Spread {
             for (((&value, mean), count), root) in values.iter().zip(means).zip(counts).zip(&mut roots) {
                 *count = count.saturating_add(u32::from(value.is_finite()));
                 let deviation = if value.is_finite() { f64::from(value) - *mean } else { 0.0 };
-                let share = 1.0 / f64::from((*count).max(1));
-                *mean += deviation * share;
-                *root = deviation as f32 * ((1.0 - share) as f32).sqrt();
+                let share = 1.0 / (*count).max(1) as f32;
+                *mean += deviation * f64::from(share);
+                *root = deviation as f32 * (1.0 - share).sqrt();
             }
             self.squares += sum(&roots[..values.len()], square);
         }

@@ -3,10 +3,10 @@
 use candle_core::{Device, Module, Tensor};
 use ndarray::{ArrayView4, ArrayViewMut4, Axis, s};
 
-use super::{Model, Parameters, Spec, fuse};
+use super::{Model, Parameters, Scale, Spec, fuse};
 use crate::error::{Error, Result, bail};
 use crate::frame::Clip;
-use crate::kernels::{Engine, Isa};
+use crate::kernels::{Engine, Isa, vectorised};
 
 /// Where the user wants a model to run.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -116,14 +116,23 @@ impl Forecaster {
                         _ => window.slice(s![time.min(task.window - 1), input, .., ..]),
                     };
                     let scale = normaliser.inputs[input];
-                    plane.zip_mut_with(&physical, |value, &physical| *value = fill.normalise(physical, scale));
+                    let physical = physical.as_standard_layout();
+                    let (values, physical) =
+                        plane.as_slice_mut().zip(physical.as_slice()).expect("both are contiguous");
+                    vectorised!(for (value, &physical) in values.iter_mut().zip(physical) {
+                        *value = fill.normalise(physical, scale);
+                    });
                 }
             }
             let mut round = forecast.slice_mut(s![first..first + task.horizon, .., .., ..]);
             self.network.forward(&self.window, round.view_mut())?;
             for mut frame in round.outer_iter_mut() {
                 for (mut plane, scale) in frame.axis_iter_mut(Axis(0)).zip(&normaliser.outputs) {
-                    plane.mapv_inplace(|value| value * scale.deviation + scale.mean);
+                    let (values, Scale { mean, deviation }) =
+                        (plane.as_slice_mut().expect("clips are contiguous"), *scale);
+                    vectorised!(for value in values {
+                        *value = *value * deviation + mean;
+                    });
                 }
             }
         }

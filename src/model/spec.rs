@@ -39,6 +39,11 @@ impl Task {
         self.inputs.iter().filter(|name| !self.unmeasured.contains(name)).cloned().collect()
     }
 
+    /// The index and the name of each output that a rig measures.
+    pub fn measured_outputs(&self) -> (Vec<usize>, Vec<String>) {
+        self.outputs.iter().cloned().enumerate().filter(|(_, name)| !self.unmeasured.contains(name)).unzip()
+    }
+
     /// Room for a forecast of `rounds` horizons.
     pub fn forecast_clip(&self, rounds: usize) -> Result<Clip> {
         if too_many_values([rounds, self.horizon, self.outputs.len(), self.grid.cells()]) {
@@ -198,7 +203,7 @@ pub enum Fill {
 
 impl Fill {
     /// `physical` as the network sees it.
-    #[inline]
+    #[inline(always)]
     pub fn normalise(self, physical: f32, scale: Scale) -> f32 {
         let missing = match self {
             Self::ZeroOrMean if scale.mean.abs() > 4.0 * scale.deviation => scale.mean,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::calibration::Calibrator;
 use crate::error::{Error, Result, bail};
 use crate::formats::{Stream, Trajectory};
 use crate::frame::{Field, plane};
@@ -29,6 +30,9 @@ pub(super) struct Scored {
 pub struct Binding {
     /// One for each of the model's inputs.
     pub feeds: Vec<Feed>,
+    /// Turns its messages into fields.
+    pub calibrator: Calibrator,
+    pub(super) probes: Vec<(usize, usize)>,
     pub(super) scored: Vec<Scored>,
     pub(super) channels: usize,
     pub(super) counter_bits: Option<u8>,
@@ -68,7 +72,17 @@ impl Binding {
         if scored.is_empty() {
             bail!("nothing can be scored: the model gives {}, but the frames have {offered}", task.outputs.join(", "));
         }
-        Ok(Self { feeds, scored, channels: stream.channels.len(), counter_bits: stream.counter_bits })
+        let calibration = stream.calibration.clone().unwrap_or_default();
+        let calibrator = Calibrator::new(&calibration, &stream.channels, task.grid)
+            .map_err(|error| Error::Invalid(format!("in its calibration, {error}")))?;
+        Ok(Self {
+            feeds,
+            calibrator,
+            probes: calibration.probes,
+            scored,
+            channels: stream.channels.len(),
+            counter_bits: stream.counter_bits,
+        })
     }
 
     /// Whether every channel in use has a valid value.

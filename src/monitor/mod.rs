@@ -34,7 +34,7 @@ pub struct Settings {
     pub stride: usize,
     /// Autoregressive rounds in each.
     pub rounds: usize,
-    /// The (row, column) cells for `mvpe`.
+    /// The (row, column) cells for `mvpe`, in place of the calibration's.
     pub probes: Vec<(usize, usize)>,
 }
 
@@ -149,8 +149,9 @@ impl Monitor {
             );
         }
         let channels = binding.scored.iter().map(|scored| scored.name.clone()).collect();
+        let probes = if settings.probes.is_empty() { &binding.probes } else { &settings.probes }.clone();
         Ok(Self {
-            scorer: Scorer::new(Scoring { leads, grid: task.grid, channels, probes: settings.probes.clone() })?,
+            scorer: Scorer::new(Scoring { leads, grid: task.grid, channels, probes })?,
             rivals: Rivals::new(task.window, leads, binding.scored.len() * task.grid.cells()),
             drought: Default::default(),
             task: task.clone(),
@@ -181,7 +182,7 @@ impl Monitor {
     pub fn push(&mut self, message: &Message) -> Result<(), BadMessage> {
         message.layout().fits(self.binding.channels, Some(self.task.grid))?;
         self.drought.0 += 1;
-        self.sequencer.push(message.number(), message.fingerprint(), message.field());
+        self.sequencer.push(message.number(), message.fingerprint(), self.binding.calibrator.apply(message));
         self.take_ordered();
         Ok(())
     }
@@ -277,9 +278,10 @@ impl Monitor {
     /// Everything so far.
     pub fn findings(&self) -> Findings {
         let (counts, sequence) = self.counts();
+        let report = self.scorer.report();
         Findings {
-            report: self.scorer.report(),
-            rivals: self.rivals.errors(),
+            rivals: self.rivals.errors(&report.breakdown),
+            report,
             recent: self.scorer.recent(),
             incomplete: self.incomplete.errors(),
             counts,

@@ -6,6 +6,8 @@ use ndarray::Axis;
 
 use super::{Binding, Feed};
 use crate::frame::{Clip, Field, LARGEST_VALUE};
+use crate::kernels::vectorised;
+use crate::metrics::largest_magnitude;
 use crate::model::Forecaster;
 
 /// A window to forecast.
@@ -43,11 +45,12 @@ impl Request {
     /// Has `forecast(first frame, clip)` fill in the answer.
     pub fn answer(mut self, forecast: impl FnOnce(i64, &mut Clip) -> crate::Result<()>) -> Forecast {
         let outcome = forecast(self.frame, &mut self.clip).map_err(|error| error.to_string());
-        let clip =
-            outcome.and_then(|()| match self.clip.fold(true, |sound, value| sound & (value.abs() < LARGEST_VALUE)) {
-                true => Ok(Arc::new(self.clip)),
-                false => Err("the model's output holds NaN or infinity".into()),
-            });
+        let values = self.clip.as_slice().expect("clips are contiguous");
+        let largest = vectorised!(largest_magnitude(values));
+        let clip = outcome.and_then(|()| match largest < LARGEST_VALUE {
+            true => Ok(Arc::new(self.clip)),
+            false => Err("the model's output holds NaN or infinity".into()),
+        });
         Forecast { id: self.id, frame: self.frame, clip }
     }
 }

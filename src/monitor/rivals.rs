@@ -7,8 +7,8 @@ use ndarray::{Array1, Array2, Axis};
 use serde::Serialize;
 
 use crate::frame::{Field, plane};
-use crate::kernels::{Isa, Start, matmul};
-use crate::metrics::squared_difference;
+use crate::kernels::{Isa, Start, matmul, vectorised};
+use crate::metrics::{Breakdown, squared_difference};
 
 /// The most modes that DMD keeps, as in RealPDEBench's baseline.
 const DMD_RANK: usize = 10;
@@ -30,7 +30,8 @@ pub enum Rival {
 }
 
 impl Rival {
-    const ALL: [Self; 3] = [Self::LastFrame, Self::WindowMean, Self::Dmd];
+    /// The last frame is scored beside the forecast itself, and the others here.
+    const FITTED: [Self; 2] = [Self::WindowMean, Self::Dmd];
 
     /// In words.
     pub fn label(self) -> &'static str {
@@ -66,7 +67,7 @@ impl Rivals {
     pub fn new(window: usize, leads: usize, values: usize) -> Self {
         Self {
             isa: Isa::best(),
-            sums: Array2::default((Rival::ALL.len(), leads)),
+            sums: Array2::default((Rival::FITTED.len(), leads)),
             deviations: Array2::zeros((window, values)),
             mean: Array1::zeros(values),
             counts: vec![0.0; values],
@@ -78,13 +79,14 @@ impl Rivals {
     pub fn add(&mut self, inputs: &[Arc<Field>], truth: &[&Arc<Field>], channels: &[usize]) {
         let cells = self.mean.len() / channels.len();
         for (index, &channel) in channels.iter().enumerate() {
-            self.centre(inputs.iter().map(|field| plane(field, channel)), index * cells..(index + 1) * cells);
+            let planes: Vec<_> = inputs.iter().map(|field| plane(field, channel)).collect();
+            vectorised!(self.centre(&planes, index * cells..(index + 1) * cells));
         }
         let (weights, scales) = self.dmd_weights();
         let mean = self.mean.as_slice().expect("contiguous");
         let mut score = |rival: Rival, lead: usize, forecast: &[f32], truth: &[f32]| {
             let ((cells, squares), sums) =
-                (squared_difference(forecast, truth), &mut self.sums[[rival as usize, lead]]);
+                (squared_difference(forecast, truth), &mut self.sums[[rival as usize - 1, lead]]);
             *sums = (sums.0 + cells, sums.1 + squares);
         };
         for (index, &channel) in channels.iter().enumerate() {
@@ -102,7 +104,6 @@ impl Rivals {
                 for (lead, (mut dmd, field)) in block.outer_iter_mut().zip(truth).enumerate() {
                     let (dmd, truth) = (dmd.as_slice_mut().expect("contiguous"), &plane(field, channel)[own.clone()]);
                     dmd.iter_mut().zip(&mean[all.clone()]).for_each(|(value, mean)| *value += scales[lead] * mean);
-                    score(Rival::LastFrame, lead, &plane(&inputs[inputs.len() - 1], channel)[own.clone()], truth);
                     score(Rival::WindowMean, lead, &mean[all.clone()], truth);
                     score(Rival::Dmd, lead, dmd, truth);
                 }
@@ -110,18 +111,20 @@ impl Rivals {
         }
     }
 
-    fn centre<'a>(&mut self, planes: impl Iterator<Item = &'a [f32]> + Clone, place: std::ops::Range<usize>) {
+    #[inline(always)]
+    fn centre(&mut self, planes: &[&[f32]], place: std::ops::Range<usize>) {
         let (mean, counts) =
             (&mut self.mean.as_slice_mut().expect("contiguous")[place.clone()], &mut self.counts[place.clone()]);
         mean.fill(0.0);
         counts.fill(0.0);
-        for values in planes.clone() {
+        for &values in planes {
             for ((mean, count), &value) in mean.iter_mut().zip(&mut *counts).zip(values) {
-                (*mean, *count) = if value.is_nan() { (*mean, *count) } else { (*mean + value, *count + 1.0) };
+                *mean += if value.is_nan() { 0.0 } else { value };
+                *count += if value.is_nan() { 0.0 } else { 1.0 };
             }
         }
         mean.iter_mut().zip(counts).for_each(|(mean, count)| *mean /= *count);
-        for (mut row, values) in self.deviations.outer_iter_mut().zip(planes) {
+        for (mut row, &values) in self.deviations.outer_iter_mut().zip(planes) {
             for ((deviation, value), mean) in
                 row.as_slice_mut().expect("contiguous")[place.clone()].iter_mut().zip(values).zip(&*mean)
             {
@@ -173,13 +176,15 @@ impl Rivals {
         (weights, scales)
     }
 
-    pub fn errors(&self) -> Vec<RivalErrors> {
+    pub fn errors(&self, model: &Breakdown) -> Vec<RivalErrors> {
         let rmse = |&(cells, squares): &(f64, f64)| (cells > 0.0).then(|| (squares / cells).sqrt());
         let errors = |(name, sums): (Rival, ndarray::ArrayView1<(f64, f64)>)| RivalErrors {
             name,
             rmse: rmse(&sums.fold((0.0, 0.0), |all, lead| (all.0 + lead.0, all.1 + lead.1))),
             rmse_by_lead: sums.iter().map(rmse).collect(),
         };
-        Rival::ALL.into_iter().zip(self.sums.outer_iter()).map(errors).collect()
+        let (rmse, rmse_by_lead) = (model.errors.persistence_rmse, model.persistence_rmse_by_lead.clone());
+        let last_frame = RivalErrors { name: Rival::LastFrame, rmse, rmse_by_lead };
+        [last_frame].into_iter().chain(Rival::FITTED.into_iter().zip(self.sums.outer_iter()).map(errors)).collect()
     }
 }

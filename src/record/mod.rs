@@ -51,6 +51,20 @@ pub enum Entry {
     Event(Arc<Encoded>),
 }
 
+impl Entry {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Frame { message, .. } => message.bytes().len(),
+            Self::Event(encoded) => encoded.json.len(),
+        }
+    }
+
+    /// One, if it is a frame that fits the rig.
+    fn frames(&self) -> u64 {
+        matches!(self, Self::Frame { rejected: false, .. }).into()
+    }
+}
+
 /// Wall-clock time that never steps: the time at the start, plus the monotonic time since.
 #[derive(Clone, Copy)]
 struct Clock {
@@ -75,10 +89,7 @@ pub struct Inlet {
 impl Inlet {
     /// Stamps `entry` with the daemon's clock, and queues it.
     pub fn record(&self, entry: Entry, when_full: WhenFull) {
-        let bytes = match &entry {
-            Entry::Frame { message, .. } => message.bytes().len(),
-            Entry::Event(encoded) => encoded.json.len(),
-        };
+        let bytes = entry.bytes();
         self.queue.send(Some((entry, self.clock.nanoseconds())), bytes, when_full);
     }
 
@@ -91,6 +102,7 @@ impl Inlet {
 #[derive(Default)]
 struct Progress {
     frames: AtomicU64,
+    over_limit: AtomicU64,
     fault: Mutex<Option<String>>,
 }
 
@@ -111,8 +123,9 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Makes a new folder in `parent`, named by the time, and starts its first file.
-    pub fn start(parent: &Path, preamble: Preamble) -> Result<Self> {
+    /// Makes a new folder in `parent`, named by the time, and starts its first file. After `limit`
+    /// bytes of frames and events, only the last event is written.
+    pub fn start(parent: &Path, preamble: Preamble, limit: u64) -> Result<Self> {
         let folder =
             new_folder(parent).map_err(|cause| Error::file(parent, format!("cannot hold a recording: {cause}")))?;
         let clock = Clock { start: Instant::now(), since_1970: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() };
@@ -128,6 +141,7 @@ impl Recorder {
             segment: None,
             segments: 0,
             unflushed: 0,
+            room: limit,
             retry_at: None,
             to_sync,
             progress: progress.clone(),
@@ -143,17 +157,22 @@ impl Recorder {
         self.progress.frames.load(Ordering::Relaxed)
     }
 
+    /// Those that came after the limit was reached.
+    pub fn frames_over_limit(&self) -> u64 {
+        self.progress.over_limit.load(Ordering::Relaxed)
+    }
+
     /// Why nothing is being written, if so.
     pub fn fault(&self) -> Option<String> {
         self.progress.fault.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Writes what is queued, then the event that `last` makes of the final count of frames, and
+    /// Writes what is queued, then the event that `last` makes of the final counts of frames, and
     /// closes the recording. Returns that event, and whether the closing worked.
-    pub fn finish(self, last: impl FnOnce(u64) -> Arc<Encoded>) -> (Arc<Encoded>, Result<()>) {
+    pub fn finish(self, last: impl FnOnce([u64; 2]) -> Arc<Encoded>) -> (Arc<Encoded>, Result<()>) {
         self.inlet.queue.send(None, 0, WhenFull::Wait);
         let mut writer = threads::join(self.thread);
-        let event = last(self.progress.frames.load(Ordering::Relaxed));
+        let event = last([&self.progress.frames, &self.progress.over_limit].map(|count| count.load(Ordering::Relaxed)));
         writer.retry_at = None;
         let written = writer.write(&Entry::Event(event.clone()), writer.clock.nanoseconds());
         let closed = written
@@ -204,6 +223,8 @@ struct Writer {
     segment: Option<Segment>,
     segments: usize,
     unflushed: u64,
+    /// The bytes left under the limit.
+    room: u64,
     retry_at: Option<Instant>,
     to_sync: mpsc::SyncSender<Arc<File>>,
     progress: Arc<Progress>,
@@ -218,8 +239,12 @@ impl Writer {
             let flush_at = Instant::now() + FLUSH_INTERVAL;
             while let Some(item) = next {
                 open = item.is_some();
-                if let Some((entry, time)) = item {
-                    self.attempt(|writer| writer.write(&entry, time));
+                match item {
+                    Some((entry, _)) if self.room == 0 => {
+                        _ = self.progress.over_limit.fetch_add(entry.frames(), Ordering::Relaxed)
+                    }
+                    Some((entry, time)) => self.attempt(|writer| writer.write(&entry, time)),
+                    None => {}
                 }
                 next = if open && Instant::now() < flush_at { entries.poll() } else { None };
             }
@@ -246,7 +271,8 @@ impl Writer {
         }
         let Some(segment) = &mut self.segment else { return Ok(()) };
         segment.write(entry, time)?;
-        self.unflushed += u64::from(matches!(entry, Entry::Frame { rejected: false, .. }));
+        self.unflushed += entry.frames();
+        self.room = self.room.saturating_sub(entry.bytes() as u64);
         Ok(())
     }
 

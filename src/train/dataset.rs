@@ -163,7 +163,7 @@ impl Dataset {
             Ok(())
         };
         self.notes.extend(trajectory.read(|message| {
-            sequencer.push(message.number(), message.fingerprint(), message.field());
+            sequencer.push(message.number(), message.fingerprint(), binding.calibrator.apply(&message));
             store(&mut sequencer).and_then(|()| progress())
         })?);
         sequencer.flush();

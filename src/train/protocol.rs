@@ -39,8 +39,7 @@ pub fn test(
     rounds: usize,
 ) -> Result<Figures> {
     let (task, leads) = (&data.task, rounds * data.task.horizon);
-    let measured = task.outputs.iter().cloned().enumerate().filter(|(_, name)| !task.unmeasured.contains(name));
-    let (outputs, channels): (Vec<_>, _) = measured.unzip();
+    let (outputs, channels) = task.measured_outputs();
     let mut scorer = Scorer::new(Scoring { leads, grid: task.grid, channels, probes: Vec::new() })?;
     let (mut window, mut forecast) = (task.grid.clip(task.window, task.inputs.len()), task.forecast_clip(rounds)?);
     for place in spread(&split.places(Subset::Test, task.window + leads, task.horizon), TEST_WINDOWS) {

@@ -1,5 +1,6 @@
 //! The product as its users meet it: mostly the real binary, on files and loopback sockets of its own.
 
+mod calibrations;
 mod checkpoints;
 mod data;
 mod networks;
@@ -11,3 +12,4 @@ mod serial;
 mod streams;
 mod support;
 mod training;
+mod virtual_rigs;

@@ -20,6 +20,7 @@ fn record(parent: &Path, batches: &[Vec<Message>]) -> PathBuf {
         channels: names("v,u"),
         units: [("u".into(), "m/s".into())].into(),
         counter_bits: Some(16),
+        calibration: None,
     };
     let manifest = Manifest {
         format_version: FORMAT_VERSION,
@@ -36,7 +37,7 @@ fn record(parent: &Path, batches: &[Vec<Message>]) -> PathBuf {
         sources: vec![stream],
         monitored: 0,
     };
-    let recorder = Recorder::start(parent, Preamble { manifest, rig_file: String::new() }).unwrap();
+    let recorder = Recorder::start(parent, Preamble { manifest, rig_file: String::new() }, u64::MAX).unwrap();
     let mut count = 0;
     for batch in batches {
         for message in batch {

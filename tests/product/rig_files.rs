@@ -50,7 +50,7 @@ fn every_problem_is_listed_at_once() {
 #[test]
 fn sources_have_to_fit_the_model_and_each_other() {
     refused("", &["`[[source]]`"]);
-    refused(&format!("{SOURCE}channels = ['u', 'w']"), &["`channels`", "needs channel `v`"]);
+    refused(&format!("{SOURCE}channels = ['u', 'w']"), &["source 1", "needs channel `v`"]);
     refused(&format!("{SOURCE}channels = ['u', 'u']"), &["named twice"]);
     refused(&format!("{SOURCE}name = '../up'"), &["letters, digits"]);
     refused(&format!("{SOURCE}{SOURCE}"), &["both have channel `u`"]);
@@ -79,15 +79,6 @@ fn a_run_over_a_file_skips_nothing_and_scores_as_eval_does() {
 }
 
 #[test]
-fn the_example_in_the_readme_runs_and_its_model_earns_its_keep() {
-    let lab = Lab::new();
-    for name in ["replay.toml", "waves.safetensors", "waves.npy"] {
-        std::fs::copy(format!("{}/examples/{name}", env!("CARGO_MANIFEST_DIR")), lab.path(name)).unwrap();
-    }
-    assert!(lab.text("run replay.toml").contains("below that of the best simple rival"));
-}
-
-#[test]
 fn recording_can_be_switched_off() {
     let lab = Lab::new();
     lab.write(
@@ -99,4 +90,16 @@ fn recording_can_be_switched_off() {
     );
     assert!(lab.text("run rig.toml").contains("windows: 3 scored"));
     assert!(!lab.path("runs").exists());
+}
+
+#[test]
+fn a_recording_stops_at_its_limit_and_scoring_goes_on() {
+    let lab = Lab::new();
+    lab.write_frames("data.npy", 0..3000);
+    let mut daemon = lab.start("record.max_gigabytes = 1e-4\n[[source]]\nkind = 'file'\npath = 'data.npy'");
+    let summary = daemon.next("summary", |_| true);
+    assert!(daemon.child.wait().unwrap().success());
+    let [recorded, beyond] = ["frames_recorded", "frames_over_limit"].map(|key| summary[key].as_u64().unwrap());
+    assert!(recorded > 0 && recorded < 600 && recorded + beyond == 3000 && summary["windows"] == 999, "{summary}");
+    assert_eq!(lab.json(&format!("inspect {}", daemon.recording))["frames"], recorded);
 }

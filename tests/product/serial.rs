@@ -30,6 +30,8 @@ fn a_serial_source_survives_a_fragment_a_bad_packet_and_unplugging() {
     device.write_all(&[&packets(-1..0)[50..], &packets(0..10), &damaged, &packets(10..20)].concat()).unwrap();
     daemon.await_frames(20);
 
+    // The link goes too, or it would lead to the next test that is given this terminal's number.
+    std::fs::remove_file(lab.path("port")).unwrap();
     drop(device);
     daemon.next("status", |status| status["sources"][0]["state"] == "no_peer");
     let mut device = plug_in(&lab);
@@ -57,4 +59,18 @@ fn play_writes_packets_to_a_port() {
         deframer.feed(&bytes[..count], |message| fields.push(message.unwrap().field()));
     }
     assert!(fields.into_iter().eq((0..5).map(|number| field(GRID, number))));
+}
+
+#[test]
+fn the_virtual_flame_sends_16_bit_frames_to_a_port() {
+    let lab = Lab::new();
+    let mut device = plug_in(&lab);
+    let mut rig = lab.command("simulate flame --at re=300 --serial port --frames 3").spawn().unwrap();
+    let (mut bytes, mut deframer, mut frames) = ([0; 4096], Deframer::default(), Vec::new());
+    while frames.len() < 3 {
+        let count = device.read(&mut bytes).unwrap();
+        deframer.feed(&bytes[..count], |message| frames.push(message.unwrap()));
+    }
+    assert!(rig.wait().unwrap().success());
+    assert_eq!((frames[2].number(), frames[2].layout().to_string()), (2, "64 x 64 x 1 u16".into()));
 }

@@ -11,6 +11,7 @@ use arrow_schema::ArrowError;
 use serde_json::{Value, json};
 
 use super::{Description, Exported, Stretch};
+use crate::calibration::Calibrator;
 use crate::error::{InFile, Result};
 use crate::files::write_whole;
 use crate::formats::benchmark::{ARROW_FOLDER, Part, Subset, arrow_column, sim_id};
@@ -28,14 +29,27 @@ pub(super) struct ArrowStretch {
     path: PathBuf,
     sim_id: String,
     grid: Grid,
+    calibrator: Calibrator,
     channels: Vec<(String, Vec<f32>)>,
     times: Vec<f64>,
 }
 
 impl ArrowStretch {
-    pub fn new(path: &Path, Description { names, constants, layout, .. }: Description, index: usize) -> Self {
+    pub fn new(
+        path: &Path,
+        Description { stream, names, constants, layout }: Description,
+        index: usize,
+    ) -> Result<Self> {
+        let calibrator = Calibrator::new(&stream.calibration.clone().unwrap_or_default(), &names, layout.grid)?;
         let channels = names.iter().map(|name| (arrow_column(name).to_owned(), Vec::new())).collect();
-        Self { path: path.to_owned(), sim_id: sim_id(constants, index), grid: layout.grid, channels, times: Vec::new() }
+        Ok(Self {
+            path: path.to_owned(),
+            sim_id: sim_id(constants, index),
+            grid: layout.grid,
+            calibrator,
+            channels,
+            times: Vec::new(),
+        })
     }
 
     fn write(self) -> Result<(), ArrowError> {
@@ -59,7 +73,7 @@ impl ArrowStretch {
 impl Stretch for ArrowStretch {
     /// The benchmark has zeros for missing vectors.
     fn append(&mut self, frame: &Delivered<Recorded>) -> Result<(), String> {
-        let field = frame.item.message.field();
+        let field = self.calibrator.apply(&frame.item.message);
         for (channel, (_, values)) in self.channels.iter_mut().enumerate() {
             values.extend(plane(&field, channel).iter().map(|&value| if value.is_nan() { 0.0 } else { value }));
         }

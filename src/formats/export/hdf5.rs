@@ -1,27 +1,14 @@
-//! A stretch as one HDF5 file, with the samples bit for bit in the type that they were sent in.
+//! A stretch as one HDF5 file, with both clocks.
 
 use std::path::Path;
 
-use rust_hdf5::types::VarLenUnicode;
-use rust_hdf5::{H5Dataset, H5File, H5Type};
-
 use super::{Description, Stretch};
-use crate::formats::hdf5;
 use crate::formats::recording::Recorded;
+use crate::formats::{Extras, Hdf5Writer, Stream};
 use crate::frame::Delivered;
-use crate::wire::{Layout, SampleType};
-
-/// Frames are written in chunks of about this size.
-const CHUNK_BYTES: usize = 256 << 10;
 
 pub(super) struct Hdf5Stretch {
-    file: H5File,
-    layout: Layout,
-    /// Each channel's dataset, and its chunk so far.
-    channels: Vec<(H5Dataset, Vec<u8>)>,
-    chunk_frames: usize,
-    numbers: Vec<i64>,
-    sent: Vec<f64>,
+    writer: Hdf5Writer,
     received: Vec<f64>,
 }
 
@@ -30,91 +17,19 @@ impl Hdf5Stretch {
         path: &Path,
         Description { stream, names, constants, layout }: Description,
     ) -> rust_hdf5::Result<Self> {
-        let file = H5File::options().no_locking().create(path)?;
-        file.set_attr_string(hdf5::CHANNELS_ATTRIBUTE, &names.join(","))?;
-        file.set_attr_string(hdf5::CONSTANTS_ATTRIBUTE, &serde_json::json!(constants).to_string())?;
-        let group = file.create_group(hdf5::GROUP)?;
-        let chunk_frames = (CHUNK_BYTES * layout.channels / layout.bytes()).clamp(1, 1024);
-        let (rows, columns) = (layout.grid.rows as u64, layout.grid.columns as u64);
-        let mut channels = Vec::new();
-        for name in &names {
-            macro_rules! create {
-                ($sample:ty) => {
-                    group
-                        .new_dataset::<$sample>()
-                        .shape([0, rows, columns])
-                        .chunk(&[chunk_frames as u64, rows, columns])
-                        .max_shape(&[None, Some(rows), Some(columns)])
-                        .create(name)?
-                };
-            }
-            let dataset = match layout.sample {
-                SampleType::F32 => create!(f32),
-                SampleType::F64 => create!(f64),
-                SampleType::U16 => create!(u16),
-                SampleType::I16 => create!(i16),
-                SampleType::U8 => create!(u8),
-            };
-            set_units(&dataset, stream.units.get(name).map_or("unknown", String::as_str))?;
-            channels.push((dataset, Vec::new()));
-        }
-        Ok(Self { file, layout, channels, chunk_frames, numbers: Vec::new(), sent: Vec::new(), received: Vec::new() })
-    }
-
-    fn add(&mut self, frame: &Delivered<Recorded>) -> rust_hdf5::Result<()> {
-        let Recorded { message, received, .. } = &frame.item;
-        self.numbers.push(frame.number);
-        self.sent.push(message.time());
-        self.received.push(*received as f64 / 1e9);
-        self.channels.iter_mut().enumerate().for_each(|(channel, (_, chunk))| message.copy_channel(channel, chunk));
-        if self.numbers.len().is_multiple_of(self.chunk_frames) { self.write_chunks() } else { Ok(()) }
-    }
-
-    fn write_chunks(&mut self) -> rust_hdf5::Result<()> {
-        let index = (self.numbers.len() - 1) / self.chunk_frames;
-        for (dataset, chunk) in self.channels.iter_mut().filter(|(_, chunk)| !chunk.is_empty()) {
-            chunk.resize(self.chunk_frames * self.layout.bytes() / self.layout.channels, 0);
-            dataset.write_chunk(index as u64, chunk)?;
-            chunk.clear();
-        }
-        Ok(())
-    }
-
-    fn close(mut self) -> rust_hdf5::Result<()> {
-        self.write_chunks()?;
-        let (frames, rows, columns) = (self.numbers.len(), self.layout.grid.rows, self.layout.grid.columns);
-        for (dataset, _) in self.channels.drain(..) {
-            dataset.extend(&[frames as u64, rows as u64, columns as u64])?;
-        }
-        write(&self.file, "frame", &[frames], &self.numbers, "1")?;
-        write(&self.file, "t", &[frames], &self.sent, "s")?;
-        write(&self.file, "t_received", &[frames], &self.received, "s since 1970-01-01 UTC")?;
-        let mesh = |position: &dyn Fn(usize) -> usize| {
-            (0..rows * columns).map(|cell| position(cell) as f64).collect::<Vec<_>>()
-        };
-        write(&self.file, "x", &[rows, columns], &mesh(&|cell| cell % columns), "cell")?;
-        write(&self.file, "y", &[rows, columns], &mesh(&|cell| cell / columns), "cell")?;
-        self.file.close_no_sync()
+        let stream = Stream { channels: names, ..stream.clone() };
+        Ok(Self { writer: Hdf5Writer::create(path, &stream, constants, layout)?, received: Vec::new() })
     }
 }
 
 impl Stretch for Hdf5Stretch {
     fn append(&mut self, frame: &Delivered<Recorded>) -> Result<(), String> {
-        self.add(frame).map_err(|cause| cause.to_string())
+        self.received.push(frame.item.received as f64 / 1e9);
+        self.writer.append(frame.number, &frame.item.message).map_err(|cause| cause.to_string())
     }
 
     fn finish(self: Box<Self>) -> Result<(), String> {
-        self.close().map_err(|cause| cause.to_string())
+        let series = vec![("t_received", self.received, "s since 1970-01-01 UTC")];
+        self.writer.finish(Extras { series, ..Extras::default() }).map_err(|cause| cause.to_string())
     }
-}
-
-fn write<T: H5Type>(file: &H5File, name: &str, shape: &[usize], values: &[T], units: &str) -> rust_hdf5::Result<()> {
-    let dataset =
-        file.new_dataset::<T>().shape(shape.iter().map(|&size| size as u64).collect::<Vec<_>>()).create(name)?;
-    dataset.write_raw(values)?;
-    set_units(&dataset, units)
-}
-
-fn set_units(dataset: &H5Dataset, units: &str) -> rust_hdf5::Result<()> {
-    dataset.new_attr::<VarLenUnicode>().shape(()).create("units")?.write_string(units)
 }

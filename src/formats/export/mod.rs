@@ -172,7 +172,7 @@ impl SourceExport<'_> {
             (Description { stream, names, constants: self.constants, layout }, temporary_beside(&path)?);
         let stretch: Box<dyn Stretch> = match self.layout {
             Layout::Hdf5 => Box::new(hdf5::Hdf5Stretch::create(&temporary, description).in_file(&path)?),
-            Layout::Arrow => Box::new(arrow::ArrowStretch::new(&temporary, description, self.files.len())),
+            Layout::Arrow => Box::new(arrow::ArrowStretch::new(&temporary, description, self.files.len())?),
         };
         let exported =
             Exported { path: path.display().to_string(), source: stream.name.clone(), first_frame, frames: 0 };
