@@ -39,8 +39,11 @@ class LiveRun:
     peak_mb: float
 
 
-def live_run(folder: Path, top: str, source: str, play: list[object]) -> LiveRun:
-    """Runs a rig file with these keys at its top and in its source, while `play` sends with these arguments."""
+def live_events(folder: Path, top: str, source: str, sender: list[object]) -> tuple[list[Any], dict[str, Any], float]:
+    """Runs a rig file with these keys at its top and in its source, for as long as the command `sender` sends.
+
+    Returns the events, the sender's result, and the daemon's peak memory in MB.
+    """
     with socket.create_server(("127.0.0.1", 0)) as server:
         endpoint = f"tcp/127.0.0.1:{server.getsockname()[1]}"
     rig = f"{top}\nzenoh.listen = ['{endpoint}']\n[[source]]\nkind = 'zenoh'\nkey = 'rig/piv'\n{source}"
@@ -48,13 +51,17 @@ def live_run(folder: Path, top: str, source: str, play: list[object]) -> LiveRun
     command = [str(BINARY), "run", str(folder / "rig.toml"), "--json"]
     with open(folder / "events.jsonl", "w") as events, subprocess.Popen(command, stdout=events) as daemon:
         try:
-            sent = wakecast("play", *play, f"--connect={endpoint}")
+            sent = wakecast(*sender, f"--connect={endpoint}")
             memory = Path(f"/proc/{daemon.pid}/status").read_text()
         finally:
             daemon.send_signal(signal.SIGINT)
-    ready, *others, summary = map(json.loads, (folder / "events.jsonl").read_text().splitlines())
-    forecast_ms = statistics.median(event["forecast_ms"] for event in others if event["event"] == "status")
     peak_mb = int(memory.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return [json.loads(line) for line in (folder / "events.jsonl").read_text().splitlines()], sent, peak_mb
+
+
+def live_run(folder: Path, top: str, source: str, sender: list[object]) -> LiveRun:
+    (ready, *others, summary), sent, peak_mb = live_events(folder, top, source, sender)
+    forecast_ms = statistics.median(event["forecast_ms"] for event in others if event["event"] == "status")
     return LiveRun(sent, summary, ready["recording"], forecast_ms, peak_mb)
 
 

@@ -17,7 +17,7 @@ def stream(size: Size, frames: NDArray[Any], rate: int, seconds: int, folder: Pa
     torch.save(Fno(size).state_dict(), folder / "checkpoint.pth")
     model = import_checkpoint(folder / "checkpoint.pth", size, sensed=frames.shape[-1])
     np.save(folder / "frames.npy", frames)
-    play = [folder / "frames.npy", f"--rate={rate}", f"--frames={rate * seconds}"]
+    play = ["play", folder / "frames.npy", f"--rate={rate}", f"--frames={rate * seconds}"]
     run = live_run(folder, f"model = '{model}'\nstride = 1", "", list(play))
     sent, summary = run.sent, run.summary
     print_row(

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::mpsc;
 
+use crate::alert::{Alert, AlertState};
+use crate::drift::Baseline;
 use crate::error::{Error, InFile, Result, bail};
 use crate::formats::Trajectory;
 use crate::model::{Forecaster, Task};
-use crate::monitor::{Binding, Findings, Monitor, Responder, Settings, adapt_stored};
+use crate::monitor::{Binding, Findings, Monitor, Responder, Sentinel, Settings, Word, adapt_stored};
 
 /// Frames that the reader may be ahead of the model, in bytes.
 const READ_AHEAD_BYTES: usize = 16 << 20;
@@ -44,6 +46,25 @@ impl Evaluation {
         self.runs.iter().map(|(trajectory, _)| trajectory.frames).sum()
     }
 
+    /// Has the sentinel that `make` makes see the data. Its alerts become notes.
+    pub fn watch(&mut self, make: impl FnOnce(&Binding) -> Result<Sentinel>) -> Result<()> {
+        let first = &self.runs[0].1;
+        if let Some((other, _)) =
+            self.runs.iter().find(|(_, binding)| binding.scored_channels() != first.scored_channels())
+        {
+            return Err(Error::file(
+                &other.path,
+                "has other channels, or another order of them, than the data before it",
+            ));
+        }
+        make(first).map(|sentinel| self.monitor.watch(sentinel))
+    }
+
+    /// What that sentinel has learnt.
+    pub fn into_baseline(self) -> Result<Baseline> {
+        self.monitor.into_sentinel().map_or_else(|| bail!("the data was not watched"), Sentinel::into_baseline)
+    }
+
     /// Forecasts and scores every window. `progress` is called for each frame.
     pub fn run(&mut self, forecaster: Forecaster, mut progress: impl FnMut()) -> Result<Findings> {
         let mut responder = Responder::new(forecaster);
@@ -76,6 +97,11 @@ impl Evaluation {
                 reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             });
             self.notes.extend(notes.map_err(|error| error.about(&trajectory.path))?);
+            while let Some(word) = self.monitor.next_word() {
+                if let Word::Alert(Alert { state: AlertState::Raised, frame: Some(frame), message, .. }) = word {
+                    self.notes.push(format!("{}, frame {frame}: {message}", trajectory.path.display()));
+                }
+            }
         }
         let findings = self.monitor.findings();
         if findings.report.windows == 0 {

@@ -1,11 +1,13 @@
 //! What a run reports. The same events go to the terminal, `--json`, zenoh and the recording.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Serialize;
 
+use crate::alert::{Alert, AlertKind};
 use crate::metrics::{Breakdown, Errors};
-use crate::monitor::{Findings, Score};
+use crate::monitor::{BaselineStatus, Findings, Score};
 
 /// One report. As JSON, its kind is under the key `event`.
 #[derive(Debug, Clone, Serialize)]
@@ -67,6 +69,9 @@ pub struct Ready {
     pub recording: Option<PathBuf>,
     /// The address of the live page. This version serves none.
     pub web: Option<String>,
+    /// The baseline's file. Without one, the start of the run is used.
+    #[serde(serialize_with = "path_as_text")]
+    pub baseline: Option<PathBuf>,
     /// Where the model runs.
     pub device: String,
     /// The model file's SHA-256.
@@ -81,41 +86,28 @@ fn path_as_text<S: serde::Serializer>(path: &Option<PathBuf>, serializer: S) -> 
     path.as_ref().map(|path| path.to_string_lossy()).serialize(serializer)
 }
 
-/// The start or the end of an episode.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Alert {
-    /// What it is about.
-    pub kind: AlertKind,
-    /// Whether it starts or ends.
-    pub state: AlertState,
-    /// The latest frame number from the source, if there has been one.
-    pub frame: Option<i64>,
-    /// The source concerned, if it is about one.
-    pub source: Option<String>,
-    /// In plain words.
-    pub message: String,
-}
-
-/// What an alert is about.
+/// How a run is doing, in one word. The first that applies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum AlertKind {
-    /// Messages cannot be used, or the model gives no usable forecast from them.
-    Data,
+pub enum Health {
     /// A source sends nothing.
-    Silence,
-    /// Frames are not being recorded.
+    Silent,
+    /// Under a `data` alert.
+    BadData,
+    /// Under a `drift` alert.
+    Drift,
+    /// Under a `no_skill` alert.
+    NoSkill,
+    /// Under a `disk` alert.
     Disk,
-}
-
-/// Which end of an episode an alert is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum AlertState {
-    /// It has begun.
-    Raised,
-    /// It is over.
-    Cleared,
+    /// Under a `lag` alert.
+    Lagging,
+    /// There is no baseline yet.
+    Learning,
+    /// No window has been scored yet.
+    Waiting,
+    /// None of those.
+    Healthy,
 }
 
 /// What a source is doing.
@@ -175,6 +167,8 @@ pub struct Dropped {
     pub monitor: u64,
     /// Forecasts and events that zenoh was too slow for.
     pub publisher: u64,
+    /// Alerts that a webhook or a command did not take.
+    pub notifications: u64,
     /// Events that the reader of standard output was too slow for.
     pub output: u64,
 }
@@ -184,6 +178,13 @@ pub struct Dropped {
 pub struct Status {
     /// Since the start.
     pub seconds: f64,
+    /// In one word.
+    pub state: Health,
+    /// How far the baseline is.
+    #[serde(flatten)]
+    pub baseline: BaselineStatus,
+    /// How long the disk will last at the present rate, if it is what ends the recording.
+    pub disk_minutes: Option<f64>,
     /// Since the last score; `None` before the first.
     pub seconds_since_score: Option<f64>,
     /// What a forecast takes, lately.
@@ -209,6 +210,13 @@ pub struct Status {
 pub struct Summary {
     /// How long it took.
     pub seconds: f64,
+    /// As at the end.
+    pub state: Health,
+    /// How far the baseline got.
+    #[serde(flatten)]
+    pub baseline: BaselineStatus,
+    /// The episodes of each kind that there were any of.
+    pub alerts: BTreeMap<AlertKind, u64>,
     /// Frames, messages and drops.
     #[serde(flatten)]
     pub traffic: Traffic,

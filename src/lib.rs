@@ -5,13 +5,13 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | [`frame`], [`queue`] | Fields, grids and frame numbers; bounded queues |
+//! | [`frame`], [`alert`], [`queue`] | Fields, grids and frame numbers; alerts; bounded queues |
 //! | [`kernels`] | Vector arithmetic, and all of the `unsafe` |
 //! | [`wire`], [`metrics`], [`calibration`] | Pure functions |
-//! | [`model`], [`formats`] | Networks and their files; data files |
-//! | [`monitor`] | Frames and forecasts in, requests and scores out. No I/O, no clock, no threads |
+//! | [`model`], [`formats`], [`drift`] | Networks and their files; data files; baselines and detectors |
+//! | [`monitor`] | Frames and forecasts in, requests, scores and alerts out. No I/O, no clock, no threads |
 //! | [`event`], [`network`] | What a run reports; zenoh sessions |
-//! | [`source`], [`record`], [`publish`] | I/O, each behind a bounded, counted queue |
+//! | [`source`], [`record`], [`publish`], [`notify`] | I/O, each behind a bounded, counted queue |
 //! | [`evaluate`], [`train`], [`plot`], [`simulate`], [`send`] | Offline work; virtual rigs, and sending as a rig does |
 //! | [`daemon`] | Rig file, threads, shutdown |
 //! | [`cli`] | Arguments, terminal output, exit codes |
@@ -19,9 +19,11 @@
 #[cfg(target_endian = "big")]
 compile_error!("wakecast reads and writes samples in place, which needs a little-endian processor");
 
+pub mod alert;
 pub mod calibration;
 pub mod cli;
 pub mod daemon;
+pub mod drift;
 mod error;
 pub mod evaluate;
 pub mod event;
@@ -33,6 +35,7 @@ pub mod metrics;
 pub mod model;
 pub mod monitor;
 pub mod network;
+pub mod notify;
 pub mod plot;
 pub mod publish;
 pub mod queue;

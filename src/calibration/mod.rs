@@ -87,8 +87,9 @@ impl Calibrator {
         })
     }
 
-    /// The values of a message that has the channels and the grid given.
-    pub fn apply(&self, message: &Message) -> Field {
+    /// The values of a message that has the channels and the grid given, and how many cells
+    /// the median test rejected.
+    pub fn apply(&self, message: &Message) -> (Field, usize) {
         let mut field = message.field();
         for (mut plane, &response) in field.outer_iter_mut().zip(&self.responses) {
             let plane = plane.as_slice_mut().expect("fields are contiguous");
@@ -97,8 +98,8 @@ impl Calibrator {
             }
             self.masked.iter().for_each(|&cell| plane[cell] = f32::NAN);
         }
-        self.median_test.inspect(|test| _ = test.reject(&mut field));
-        field
+        let rejected = self.median_test.map_or(0, |test| test.reject(&mut field));
+        (field, rejected)
     }
 }
 

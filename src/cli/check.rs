@@ -37,7 +37,7 @@ pub(super) fn read_plan(rig: &Path) -> Result<Plan> {
     Plan::read(rig).map_err(|problems| as_error(&problems))
 }
 
-fn as_error(problems: &[String]) -> Error {
+pub(super) fn as_error(problems: &[String]) -> Error {
     Error::Invalid(match problems {
         [only] => only.clone(),
         _ => format!("{} problems:\n  {}", problems.len(), problems.join("\n  ")),
@@ -72,6 +72,8 @@ fn describe(plan: &Plan) -> String {
             places.chain([format!("publishes on {}/**", plan.prefix)]).collect::<Vec<_>>().join("; "),
         ]);
     }
+    let learnt = || format!("will be learnt from the first {} frames", plan.alerting.learning_frames(&plan.conditions));
+    rows.push(["baseline".into(), plan.baseline_path.as_ref().map_or_else(learnt, |path| path.display().to_string())]);
     rows.push([
         "recording".into(),
         plan.recordings.as_ref().map_or("is off".into(), |folder| format!("into {}", folder.display())),

@@ -24,6 +24,7 @@ const CHANGE_SECONDS: f64 = 15.0;
 /// The recording takes at most this many GB, and at most this share of the free space.
 const MAX_GIGABYTES: f64 = 1.0;
 const MAX_SHARE_OF_DISK: f64 = 0.1;
+const MAX_LEARNING_FRAMES: usize = 2000;
 const LOG_SECONDS: f64 = 5.0;
 
 /// The rigs that have a shipped model.
@@ -86,7 +87,7 @@ impl Demo {
         let experiment = Experiment::start(Setup { rig, view: View::Lab, point, faults: vec![fault], seed: 0 })?;
 
         let endpoint = free_endpoint()?;
-        let folder = self.furnish(&endpoint)?;
+        let folder = self.furnish(&endpoint, change)?;
         let plan = read_plan(&folder.join("demo.toml"))?;
         let destination =
             Destination::Zenoh(Endpoints { connect: vec![endpoint], ..Endpoints::default() }, vec![rig.key().into()]);
@@ -129,20 +130,22 @@ impl Demo {
         Ok(())
     }
 
-    /// A new folder with the model, the calibration and a rig file.
-    fn furnish(&self, endpoint: &str) -> Result<PathBuf> {
+    /// A new folder with the model, the calibration and a rig file whose baseline is learnt before the
+    /// frame `change`.
+    fn furnish(&self, endpoint: &str, change: usize) -> Result<PathBuf> {
         let parent = self.dir.clone().unwrap_or_else(std::env::temp_dir);
         std::fs::create_dir_all(&parent).in_file(&parent)?;
         let folder = tempfile::Builder::new().prefix("wakecast-demo-").tempdir_in(&parent).in_file(&parent)?;
         let free = fs4::available_space(&parent).in_file(&parent)? as f64 / 1e9;
         let (rig, model, calibration) = self.rig.parts();
         let (name, key, limit) = (rig.name(), rig.key(), MAX_GIGABYTES.min(MAX_SHARE_OF_DISK * free));
+        let learning = (change * 2 / 3).min(MAX_LEARNING_FRAMES);
         let units: Vec<_> = rig.channels(View::Lab).iter().map(|(name, unit)| format!("{name} = \"{unit}\"")).collect();
         let rig_file = format!(
             "# A simulated rig: `wakecast simulate {name} --connect {endpoint}` feeds it.\n\
              model = \"{name}.safetensors\"\nstride = 5\n\n\
              [[source]]\nkind = \"zenoh\"\nkey = \"{key}\"\nunits = {{ {} }}\ncalibration = \"calibration.toml\"\n\n\
-             [zenoh]\nlisten = [\"{endpoint}\"]\n\n[record]\nmax_gigabytes = {limit:?}\n",
+             [zenoh]\nlisten = [\"{endpoint}\"]\n\n[record]\nmax_gigabytes = {limit:?}\n\n[alerts]\nlearning_frames = {learning}\n",
             units.join(", ")
         );
         for (name, content) in [

@@ -2,6 +2,7 @@
 //! notes and progress go to standard error.
 
 mod bench;
+mod calibrate;
 mod check;
 mod demo;
 mod eval;
@@ -43,6 +44,7 @@ enum Command {
     Demo(demo::Demo),
     Run(run::Run),
     Check(check::Check),
+    Calibrate(calibrate::Calibrate),
     Import(import::Import),
     Train(train::Train),
     Protocol(protocol::Protocol),
@@ -62,8 +64,9 @@ pub fn main() -> ExitCode {
     let output = Output { json };
     let outcome = match command {
         Command::Demo(command) => command.execute(output),
-        Command::Run(command) => command.execute(output),
+        Command::Run(command) => return exit_code(command.execute(output)),
         Command::Check(command) => command.execute(output),
+        Command::Calibrate(command) => command.execute(output),
         Command::Import(command) => command.execute(output),
         Command::Train(command) => command.execute(output),
         Command::Protocol(command) => command.execute(output),
@@ -76,8 +79,12 @@ pub fn main() -> ExitCode {
         Command::Export(command) => command.execute(output),
         Command::Bench(command) => command.execute(output),
     };
+    exit_code(outcome.map(|()| ExitCode::SUCCESS))
+}
+
+fn exit_code(outcome: crate::Result<ExitCode>) -> ExitCode {
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             show::note(format!("error: {error}"));
             ExitCode::FAILURE

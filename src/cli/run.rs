@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::sync::Arc;
 
 use super::check::read_plan;
@@ -9,8 +10,9 @@ use super::options::Compute;
 use super::show::{Output, note};
 use super::signals::{Stop, until_stopped};
 use super::status::Screen;
+use crate::alert::AlertKind;
 use crate::daemon::{self, Plan};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, bail};
 use crate::event::{Encoded, Event, Traffic};
 use crate::model::Backend;
 use crate::queue;
@@ -19,6 +21,8 @@ use crate::queue;
 const VIEWER_QUEUE_BYTES: usize = 4 << 20;
 /// Where the status cannot be redrawn, as in a log file, it is printed this often.
 const LOG_SECONDS: f64 = 10.0;
+
+const ALERTED: u8 = 3;
 
 /// Takes events for standard output.
 pub(super) type Viewer = queue::Sender<Arc<Encoded>>;
@@ -29,14 +33,35 @@ pub(super) struct Run {
     /// The rig file.
     #[arg(value_name = "RIG.toml")]
     rig: PathBuf,
+    /// Exit with 3 after any alert of these kinds. With drift, a run that ends without a baseline fails too.
+    #[arg(long, value_name = "KINDS", value_enum, value_delimiter = ',', ignore_case = true)]
+    fail_on: Vec<AlertKind>,
     #[command(flatten)]
     compute: Compute,
 }
 
 impl Run {
-    pub fn execute(self, output: Output) -> Result<()> {
-        let backend = self.compute.backend()?;
-        watch(read_plan(&self.rig)?, backend, (output, LOG_SECONDS), &mut |_| {}, |_, stop| Ok(stop))
+    pub fn execute(self, output: Output) -> Result<ExitCode> {
+        let (backend, mut end) = (self.compute.backend()?, None);
+        let mut keep_summary = |event: &Event| {
+            if let Event::Summary(summary) = event {
+                end = Some((
+                    summary.alerts.clone(),
+                    summary.baseline.learning.is_some() || summary.findings.report.windows == 0,
+                ));
+            }
+        };
+        watch(read_plan(&self.rig)?, backend, (output, LOG_SECONDS), &mut keep_summary, |_, stop| Ok(stop))?;
+        let (alerts, unjudged) = end.unwrap_or_default();
+        if let Some(kind) = self.fail_on.iter().find(|kind| alerts.contains_key(kind)) {
+            note(format!("failing, since there was a `{}` alert", kind.name()));
+            return Ok(ALERTED.into());
+        } else if unjudged && self.fail_on.contains(&AlertKind::Drift) {
+            bail!(
+                "drift was never judged: the run ended before it had a baseline and a window; `wakecast calibrate` makes a baseline"
+            );
+        }
+        Ok(ExitCode::SUCCESS)
     }
 }
 

@@ -6,7 +6,9 @@ use std::io::{IsTerminal, Write};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::show::{self, listed, number};
-use crate::event::{Alert, AlertState, Event, Ready, SourceState, Status, Summary, Traffic};
+use crate::alert::{Alert, AlertState};
+use crate::event::{Event, Health, Ready, SourceState, Status, Summary, Traffic};
+use crate::monitor::BaselineStatus;
 
 /// Statuses in the line of past errors.
 const TREND_LENGTH: usize = 60;
@@ -41,11 +43,7 @@ impl Screen {
             Event::Score(_) => return,
             Event::Alert(Alert { kind, state, message, .. }) => {
                 let word = if *state == AlertState::Raised { "ALERT" } else { "cleared" };
-                format!(
-                    "{} {word} ({}) {message}",
-                    chrono::Local::now().format("%H:%M:%S"),
-                    format!("{kind:?}").to_lowercase()
-                )
+                format!("{} {word} ({}) {message}", chrono::Local::now().format("%H:%M:%S"), kind.name())
             }
             Event::Notice { message } => format!("note: {message}"),
             Event::Status(status) => {
@@ -86,7 +84,29 @@ fn describe_ready(ready: &Ready) -> String {
         "recording".into(),
         ready.recording.as_ref().map_or("is off".into(), |folder| folder.display().to_string()),
     ]);
+    let learnt = "none given, so the start of this run is taken for good".into();
+    rows.push(["baseline".into(), ready.baseline.as_ref().map_or(learnt, |path| path.display().to_string())]);
     show::table(rows)
+}
+
+fn describe_health(state: Health, baseline: BaselineStatus) -> String {
+    let word = match state {
+        Health::Silent => "SILENT",
+        Health::BadData => "BAD DATA",
+        Health::Drift => "DRIFT",
+        Health::NoSkill => "NO SKILL",
+        Health::Disk => "DISK",
+        Health::Lagging => "LAGGING",
+        Health::Learning => "learning",
+        Health::Waiting => "waiting",
+        Health::Healthy => "healthy",
+    };
+    match baseline.learning {
+        Some(share) => {
+            format!("{word}; {:.0} % of the baseline is learnt, and drift is not judged before", 100.0 * share)
+        }
+        None => format!("{word}; the baseline's RMSE is {}", number(baseline.baseline_rmse)),
+    }
 }
 
 /// Bars from zero up to the largest value.
@@ -104,6 +124,7 @@ fn describe_status(status: &Status, recording: bool, trend: &VecDeque<Option<f64
         "time".to_owned(),
         format!("{}:{:02}:{:02}   (Ctrl-C ends the run)", seconds / 3600, seconds / 60 % 60, seconds % 60),
     ]];
+    rows.push(["state".into(), describe_health(status.state, status.baseline)]);
     for source in &status.traffic.sources {
         let state = match source.state {
             SourceState::Receiving => format!("{:.0} frames/s", source.rate_hz),
@@ -154,14 +175,20 @@ fn dropped(Traffic { dropped, .. }: &Traffic) -> Option<String> {
         (dropped.recorder, "before the disk"),
         (dropped.monitor, "before scoring"),
         (dropped.publisher, "before zenoh"),
+        (dropped.notifications, "alerts before the webhook or command"),
         (dropped.output, "before this output"),
     ])
 }
 
-fn describe_summary(Summary { seconds, traffic, findings }: &Summary, recording: bool) -> String {
+fn describe_summary(
+    Summary { seconds, state, baseline, alerts, traffic, findings }: &Summary,
+    recording: bool,
+) -> String {
     let mut text = format!("\nin {seconds:.1} s: {} frames received", traffic.frames_received);
     text.extend(recording.then(|| format!(", recorded {}", recorded(traffic))));
     text.extend(listed(&[(traffic.bad_messages, "bad messages")]).map(|list| format!(", {list}")));
     text.extend(dropped(traffic).map(|list| format!("\ndropped: {list}")));
-    format!("{text}\n{}", show::findings(findings))
+    let alerts: Vec<_> = alerts.iter().map(|(kind, &count)| (count, kind.name())).collect();
+    let (alerts, state) = (listed(&alerts).unwrap_or("none".into()), describe_health(*state, *baseline));
+    format!("{text}\nalerts: {alerts}\nat the end: {state}\n{}", show::findings(findings))
 }

@@ -3,13 +3,15 @@
 //! ```text
 //! source -> intake -> recorder
 //!                  -> loop (monitor) <-> model
-//!                          -> recorder, zenoh, terminal
+//!                          -> recorder, zenoh, terminal, webhook
 //! ```
 //!
 //! With live sources nothing waits for anything after it: a full queue drops and counts. With a file,
 //! everything waits, and nothing is skipped.
 
+mod alerting;
 mod intake;
+mod machine;
 mod outputs;
 mod plan;
 mod rig;
@@ -27,13 +29,15 @@ use crate::event::{Encoded, Event, Ready};
 use crate::formats::recording::{self, Manifest};
 use crate::frame::Sequencer;
 use crate::model::{self, Backend};
+use crate::notify::Notifier;
 use crate::publish::{KEY_ROOT, Publisher};
 use crate::queue::{self, WhenFull};
 use crate::record::{Preamble, Recorder};
 use crate::source::{FileSource, SerialSource, Sink, Source, ZenohSource};
+pub use alerting::Alerting;
 use intake::Intake;
 use outputs::Outputs;
-pub use plan::{Plan, SourcePlan, Transport};
+pub use plan::{Plan, Purpose, SourcePlan, Transport};
 use run::{Run, Watched};
 use watch::Watch;
 use worker::Worker;
@@ -55,7 +59,6 @@ pub async fn run(
     let (leads, replay) = (task.horizon * plan.settings.rounds, plan.is_replay());
     let when_full = if replay { WhenFull::Wait } else { WhenFull::Drop };
     let worker = Worker::start(&plan.model, &backend, leads).map_err(|error| error.about(&plan.model_path))?;
-    let model_sha256 = plan.model.sha256()?.unwrap_or_default();
     let session = open_session(&mut plan)?;
     let zenoh = session
         .map(|session| Publisher::start(&session, &plan.prefix, leads).map(|publisher| (session, publisher)))
@@ -63,9 +66,10 @@ pub async fn run(
     let recorder = plan
         .recordings
         .as_ref()
-        .map(|parent| Recorder::start(parent, preamble(&plan, &model_sha256), plan.recording_limit))
+        .map(|parent| Recorder::start(parent, preamble(&plan), plan.recording_limit))
         .transpose()?;
-    let outputs = Outputs { recorder, zenoh, viewer, when_full };
+    let notifier = Notifier::start(&plan.alerting.receivers(), &plan.name)?;
+    let mut outputs = Outputs { recorder, zenoh, notifier, viewer, when_full, episodes: Default::default() };
 
     let (inputs, arrivals) = queue::bounded(INPUT_QUEUE_BYTES);
     let (mut watched, mut sources) = (Vec::new(), Vec::new());
@@ -96,7 +100,8 @@ pub async fn run(
         recording: outputs.recorder.as_ref().map(|recorder| recorder.folder.clone()),
         web: None,
         device: backend.to_string(),
-        model_sha256,
+        model_sha256: plan.conditions.model_sha256,
+        baseline: plan.baseline_path.clone(),
         listen: plan.endpoints.map(|endpoints| endpoints.listen).unwrap_or_default(),
         publishes: outputs.zenoh.is_some().then_some(plan.prefix),
     }));
@@ -124,19 +129,19 @@ fn open_session(plan: &mut Plan) -> Result<Option<Session>> {
     }
 }
 
-fn preamble(plan: &Plan, model_sha256: &str) -> Preamble {
+fn preamble(plan: &Plan) -> Preamble {
     let manifest = Manifest {
         format_version: recording::FORMAT_VERSION,
         wakecast_version: crate::VERSION.into(),
         model: plan.model_path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-        model_sha256: model_sha256.into(),
+        model_sha256: plan.conditions.model_sha256.clone(),
         model_format_version: model::FORMAT_VERSION,
         grid: plan.model.spec().task.grid,
         window: plan.model.spec().task.window,
         horizon: plan.model.spec().task.horizon,
         stride: plan.settings.stride,
         rounds: plan.settings.rounds,
-        constants: plan.constants.clone(),
+        constants: plan.conditions.constants.clone(),
         sources: plan.sources.iter().map(|source| source.stream.clone()).collect(),
         monitored: plan.monitored,
     };

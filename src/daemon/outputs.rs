@@ -1,11 +1,14 @@
 //! The places that every event goes to.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use zenoh::{Session, Wait};
 
+use crate::alert::{AlertKind, AlertState};
 use crate::error::Result;
 use crate::event::{Encoded, Event, Summary};
+use crate::notify::Notifier;
 use crate::publish::Publisher;
 use crate::queue::{self, WhenFull};
 use crate::record::{Entry, Recorder};
@@ -14,7 +17,10 @@ pub(super) struct Outputs {
     pub recorder: Option<Recorder>,
     pub zenoh: Option<(Session, Publisher)>,
     pub viewer: queue::Sender<Arc<Encoded>>,
+    pub notifier: Notifier,
     pub when_full: WhenFull,
+    /// How many of each kind have been raised.
+    pub episodes: BTreeMap<AlertKind, u64>,
 }
 
 impl Outputs {
@@ -22,8 +28,12 @@ impl Outputs {
         self.zenoh.as_ref().map(|(_, publisher)| publisher)
     }
 
-    pub fn emit(&self, event: Event) {
+    pub fn emit(&mut self, event: Event) {
         let encoded = Arc::new(event.encode());
+        if let Event::Alert(alert) = &encoded.event {
+            *self.episodes.entry(alert.kind).or_default() += u64::from(alert.state == AlertState::Raised);
+            self.notifier.alert(&encoded);
+        }
         if let Some(recorder) = &self.recorder {
             recorder.inlet.record(Entry::Event(encoded.clone()), self.when_full);
         }
@@ -34,8 +44,17 @@ impl Outputs {
         self.viewer.send(encoded, bytes, self.when_full);
     }
 
+    /// Says which receivers of alerts have begun to fail.
+    pub fn report_failures(&mut self) {
+        while let Some(message) = self.notifier.next_failure() {
+            self.emit(Event::Notice { message });
+        }
+    }
+
     /// Closes everything, with the summary as the last event of each.
-    pub fn finish(self, mut summary: Summary) -> Result<()> {
+    pub fn finish(mut self, mut summary: Summary) -> Result<()> {
+        summary.traffic.dropped.notifications = self.notifier.finish();
+        self.report_failures();
         let last = |[recorded, over_limit]: [u64; 2]| {
             (summary.traffic.frames_recorded, summary.traffic.frames_over_limit) = (recorded, over_limit);
             Arc::new(Event::Summary(Box::new(summary)).encode())

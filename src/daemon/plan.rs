@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::Alerting;
 use super::rig::{Rig, SourceKeys, SourceKind};
 use crate::calibration::Calibration;
+use crate::drift::{Baseline, Conditions};
 use crate::error::{Error, Result, bail};
 use crate::formats::{self, Stream, Trajectory};
 use crate::frame::channel_names_fault;
@@ -18,6 +20,15 @@ pub(super) const DEFAULT_LISTEN: &str = "tcp/127.0.0.1:7447";
 const DEFAULT_BAUD: u32 = 115_200;
 const DEFAULT_SILENCE_SECONDS: f64 = 2.0;
 const MAX_SOURCES: usize = 64;
+
+/// What a rig file is read for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// A run, which needs the ports, the disk, the receivers of alerts and the baseline.
+    Running,
+    /// Making that baseline, which needs none of them.
+    Calibrating,
+}
 
 /// Everything that a run needs, known to fit together.
 pub struct Plan {
@@ -37,11 +48,18 @@ pub struct Plan {
     pub prefix: String,
     /// The folder that recordings go into, unless recording is off.
     pub recordings: Option<PathBuf>,
+    /// The rig's name.
+    pub name: String,
+    /// What a baseline for this rig has to have been learnt under.
+    pub conditions: Conditions,
+    /// The baseline's file, if there is one.
+    pub baseline_path: Option<PathBuf>,
+    /// How readily to alert, and whom.
+    pub alerting: Alerting,
     /// What works, but may not be what the user meant.
     pub warnings: Vec<String>,
     pub(super) recording_limit: u64,
     pub(super) monitor: Monitor,
-    pub(super) constants: BTreeMap<String, f32>,
     pub(super) rig_file: String,
     /// Whether the run can do without zenoh, since the rig file does not ask for it.
     pub(super) zenoh_optional: bool,
@@ -93,13 +111,18 @@ impl Problems {
 impl Plan {
     /// Reads a rig file, or lists every problem with it.
     pub fn read(path: &Path) -> Result<Self, Vec<String>> {
+        Self::read_for(path, Purpose::Running)
+    }
+
+    /// The same, with only the checks that `purpose` calls for.
+    pub fn read_for(path: &Path, purpose: Purpose) -> Result<Self, Vec<String>> {
         let (rig, rig_file) = Rig::read(path).map_err(|error| vec![error.to_string()])?;
         let mut problems = Problems::default();
-        let plan = Self::check(rig, rig_file, path, &mut problems).filter(|_| problems.0.is_empty());
+        let plan = Self::check(rig, rig_file, (path, purpose), &mut problems).filter(|_| problems.0.is_empty());
         plan.ok_or_else(|| problems.0.iter().map(|problem| format!("{}: {problem}", path.display())).collect())
     }
 
-    fn check(rig: Rig, rig_file: String, path: &Path, problems: &mut Problems) -> Option<Self> {
+    fn check(rig: Rig, rig_file: String, (path, purpose): (&Path, Purpose), problems: &mut Problems) -> Option<Self> {
         let model = problems.check("`model`", Model::open(&rig.model));
         let task = model.as_ref().map(|model| model.spec().task.clone());
         let stem = || safe_name(&path.file_stem().unwrap_or_default().to_string_lossy());
@@ -107,7 +130,11 @@ impl Plan {
         let (endpoints, zenoh_optional) = endpoints(&rig);
         problems.check("`[zenoh]`", endpoints.as_ref().map(Endpoints::configuration).transpose());
         let recordings = rig.record.enabled.then(|| rig.record.dir.clone());
-        problems.check("`[record] dir`", recordings.as_deref().map_or(Ok(()), check_writable));
+        let alerting = problems.check("`[alerts]`", rig.alerts.validate());
+        if purpose == Purpose::Running {
+            problems.check("`[record] dir`", recordings.as_deref().map_or(Ok(()), check_writable));
+            rig.alerts.receivers().iter().for_each(|receiver| _ = problems.check("`[alerts]`", receiver.validate()));
+        }
         if rig.record.max_gigabytes.is_some_and(|limit| limit.is_nan() || limit <= 0.0) {
             problems.0.push("`[record] max_gigabytes` must be positive".into());
         }
@@ -117,7 +144,7 @@ impl Plan {
 
         let planned = rig.source.iter().enumerate();
         let planned = planned.map(|(index, keys)| {
-            problems.check(&format!("source {}", index + 1), plan_source(keys, task.as_ref(), &rig))
+            problems.check(&format!("source {}", index + 1), plan_source(keys, task.as_ref(), &rig, purpose))
         });
         let sources = planned.collect::<Vec<_>>().into_iter().collect::<Option<Vec<_>>>()?;
         problems.check("", check_together(&sources))?;
@@ -125,10 +152,41 @@ impl Plan {
         let (monitored, binding, constants) = problems.check("", bind(&task, &sources, &rig.constants))?;
         let stride = rig.stride.unwrap_or(task.horizon).max(1);
         let settings = Settings { stride, rounds: rig.rounds.unwrap_or(1).max(1), probes: rig.probes.clone() };
+        let (mut monitor, stream) =
+            (problems.check("", Monitor::new(&task, &settings, binding.clone()))?, &sources[monitored].stream);
+        let conditions = Conditions {
+            model_sha256: problems.check("`model`", model.sha256())?.unwrap_or_default(),
+            operating_point: rig.operating_point.clone(),
+            constants,
+            calibration: stream.calibration.clone().unwrap_or_default(),
+            channels: binding.scored_channels().iter().map(|&channel| stream.channels[channel].clone()).collect(),
+            grid: task.grid,
+            leads: task.horizon * settings.rounds,
+            // Windows that overlap by much say little more than one of them.
+            stride: stride * (task.horizon / stride).max(1),
+            dt: task.dt,
+        };
+        let baseline = rig.baseline.as_ref().filter(|_| purpose == Purpose::Running);
+        let baseline =
+            problems.check("`baseline`", baseline.map(|path| Baseline::read(path, &conditions)).transpose())?;
+        let warnings = [
+            baseline_warnings(baseline.as_ref(), stride, rig.alerts.false_alarm_hours),
+            warnings(&rig, &task, &sources[monitored]),
+        ]
+        .concat();
+        let (name, ()) = name.zip(alerting)?;
+        monitor.watch(
+            problems
+                .check("`[alerts]`", rig.alerts.watching(baseline, &conditions, (&binding, task.window, stride)))?,
+        );
         Some(Self {
-            monitor: problems.check("", Monitor::new(&task, &settings, binding))?,
-            warnings: warnings(&rig, &task, &sources[monitored]),
-            prefix: format!("{KEY_ROOT}/{}", name?),
+            monitor,
+            warnings,
+            conditions,
+            prefix: format!("{KEY_ROOT}/{name}"),
+            name,
+            baseline_path: rig.baseline,
+            alerting: rig.alerts,
             model,
             model_path: rig.model,
             settings,
@@ -137,7 +195,6 @@ impl Plan {
             endpoints,
             recordings,
             recording_limit: rig.record.max_gigabytes.map_or(u64::MAX, |gigabytes| (gigabytes * 1e9) as u64),
-            constants,
             rig_file,
             zenoh_optional,
         })
@@ -162,7 +219,7 @@ fn endpoints(rig: &Rig) -> (Option<Endpoints>, bool) {
     (endpoints, rig.zenoh.is_none() && !has(SourceKind::Zenoh))
 }
 
-fn plan_source(keys: &SourceKeys, task: Option<&Task>, rig: &Rig) -> Result<SourcePlan> {
+fn plan_source(keys: &SourceKeys, task: Option<&Task>, rig: &Rig, purpose: Purpose) -> Result<SourcePlan> {
     let kind = format!("{:?}", keys.kind).to_lowercase();
     let given = [
         ("key", keys.key.is_some(), SourceKind::Zenoh),
@@ -194,7 +251,9 @@ fn plan_source(keys: &SourceKeys, task: Option<&Task>, rig: &Rig) -> Result<Sour
         }
         SourceKind::Serial => {
             let port = keys.port.clone().ok_or_else(|| needs("port"))?;
-            check_port(&port, keys.baud)?;
+            if purpose == Purpose::Running {
+                check_port(&port, keys.baud)?;
+            }
             let name = port.rsplit(['/', '\\']).next().unwrap_or_default().to_owned();
             (Transport::Serial(port, keys.baud.unwrap_or(DEFAULT_BAUD)), format!("serial-{name}"))
         }
@@ -314,9 +373,20 @@ fn bind(
     Ok((index, binding, all))
 }
 
+fn baseline_warnings(baseline: Option<&Baseline>, stride: usize, hours: Option<f64>) -> Vec<String> {
+    let Some(baseline) = baseline else { return Vec::new() };
+    let learnt = baseline.conditions.stride;
+    let other_stride = (!learnt.is_multiple_of(stride))
+        .then(|| format!("the baseline was learnt at `stride` {learnt}, so drift will show later than it could"));
+    baseline
+        .shortfall(hours.unwrap_or(baseline.sensitivity.false_alarm_hours))
+        .into_iter()
+        .chain(other_stride)
+        .collect()
+}
+
 fn warnings(rig: &Rig, task: &Task, monitored: &SourcePlan) -> Vec<String> {
     let absent = [
-        (rig.baseline.is_some(), "`baseline` has no effect: this version does not detect drift"),
         (
             rig.web.as_ref().is_some_and(|web| web.listen.is_some()),
             "`[web]` has no effect: this version serves no page",

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::Alerting;
 use crate::error::Result;
 use crate::network::Endpoints;
 use crate::toml_file;
@@ -26,8 +27,11 @@ pub(super) struct Rig {
     pub zenoh: Option<Endpoints>,
     #[serde(default)]
     pub record: Record,
-    /// Part of the rig file's fixed format, for features that this version lacks; it says so.
     pub baseline: Option<PathBuf>,
+    pub operating_point: Option<String>,
+    #[serde(default)]
+    pub alerts: Alerting,
+    /// Part of the rig file's fixed format, for features that this version lacks; it says so.
     pub web: Option<Web>,
     pub adapt: Option<Adapt>,
 }
@@ -86,13 +90,24 @@ pub(super) struct Adapt {
 impl Rig {
     /// The keys, with paths made relative to the working folder, and the file's text.
     pub fn read(path: &Path) -> Result<(Self, String)> {
-        let (mut rig, text): (Self, _) = toml_file::read(path, &["model", "stride", "rounds", "probes"])?;
+        let (mut rig, text): (Self, _) =
+            toml_file::read(path, &["model", "stride", "rounds", "probes", "baseline", "operating_point"])?;
         let folder = path.parent().unwrap_or(Path::new(""));
         let sources = rig.source.iter_mut().flat_map(|source| source.path.iter_mut().chain(&mut source.calibration));
         let config = rig.zenoh.iter_mut().filter_map(|zenoh| zenoh.config.as_mut());
-        for relative in [&mut rig.model, &mut rig.record.dir].into_iter().chain(sources).chain(config) {
+        for relative in
+            [&mut rig.model, &mut rig.record.dir].into_iter().chain(sources).chain(config).chain(&mut rig.baseline)
+        {
             *relative = folder.join(&relative);
         }
+        rig.alerts.resolve(folder);
+        // The text goes into recordings, which get shared, and whoever has a webhook's address can post to it.
+        let text = rig
+            .alerts
+            .webhook
+            .iter()
+            .filter(|url| !url.is_empty())
+            .fold(text, |text, url| text.replace(url, "(not recorded)"));
         Ok((rig, text))
     }
 }

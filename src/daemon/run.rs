@@ -7,13 +7,15 @@ use std::time::{Duration, Instant};
 use tokio::time::MissedTickBehavior;
 
 use super::intake::{Input, Tally};
+use super::machine::{Load, Machine};
 use super::outputs::Outputs;
 use super::watch::Watch;
 use super::worker::Worker;
+use crate::alert::{AlertKind, Latch};
 use crate::error::{Error, Result};
-use crate::event::{Alert, AlertKind, AlertState, Dropped, Event, Status, Summary, Traffic};
+use crate::event::{Dropped, Event, Health, Status, Summary, Traffic};
 use crate::frame::{FRAMES_FOR_TIME_STEP, SequenceCounts, Sequencer, time_step, time_step_fault};
-use crate::monitor::{Forecast, Monitor};
+use crate::monitor::{BaselineStatus, Forecast, Monitor, Sentinel, Word};
 use crate::queue::{self, WhenFull};
 use crate::record::Recorder;
 use crate::source::Source;
@@ -43,11 +45,10 @@ pub(super) struct Run {
     last_score: Option<Instant>,
     /// The model's time step, and the first sender times, until they have been compared.
     clock_check: Option<(f64, Vec<f64>)>,
-    starving: bool,
-    model_failing: bool,
-    disk_failing: bool,
+    starving: Latch,
+    model_failing: Latch,
+    machine: Machine,
     at_limit: bool,
-    recorder_drops: u64,
 }
 
 impl Run {
@@ -69,11 +70,10 @@ impl Run {
             started,
             last_score: None,
             clock_check: dt.map(|dt| (dt, Vec::new())),
-            starving: false,
-            model_failing: false,
-            disk_failing: false,
+            starving: Latch::default(),
+            model_failing: Latch::default(),
+            machine: Machine::default(),
             at_limit: false,
-            recorder_drops: 0,
         }
     }
 
@@ -110,7 +110,16 @@ impl Run {
 
         let mut findings = self.monitor.findings();
         findings.sequence = self.sequence();
-        let summary = Summary { seconds: self.started.elapsed().as_secs_f64(), traffic: self.traffic(), findings };
+        let (seconds, alerts) = (self.started.elapsed().as_secs_f64(), self.outputs.episodes.clone());
+        let summary = Summary {
+            seconds,
+            state: self.health(),
+            baseline: self.baseline(),
+            alerts,
+            traffic: self.traffic(),
+            findings,
+        };
+        let outcome = outcome.and(self.keep_baseline());
         outcome.and(self.outputs.finish(summary))
     }
 
@@ -186,8 +195,9 @@ impl Run {
             .as_ref()
             .err()
             .map(|cause| format!("no forecast, and so no score: {cause}; are the units the model's?"));
-        let was_failing = std::mem::replace(&mut self.model_failing, fault.is_some());
-        self.report_change(AlertKind::Data, was_failing, fault, "the model gives forecasts again");
+        let alert =
+            self.model_failing.update(AlertKind::Data, self.latest_frame(), fault, "the model gives forecasts again");
+        alert.into_iter().for_each(|alert| self.outputs.emit(Event::Alert(alert)));
         self.monitor.finish(forecast);
         self.advance();
     }
@@ -198,6 +208,12 @@ impl Run {
             self.last_score = Some(Instant::now());
             self.outputs.emit(Event::Score(score));
         }
+        while let Some(word) = self.monitor.next_word() {
+            self.outputs.emit(match word {
+                Word::Alert(alert) => Event::Alert(alert),
+                Word::Notice(message) => Event::Notice { message },
+            });
+        }
     }
 
     fn tick(&mut self, sources: &mut [Box<dyn Source>]) {
@@ -207,26 +223,28 @@ impl Run {
             event.into_iter().filter(|_| live).for_each(|event| self.outputs.emit(event));
         }
         let traffic = self.traffic();
-        let overflowed =
-            std::mem::replace(&mut self.recorder_drops, traffic.dropped.recorder) < traffic.dropped.recorder;
-        let fault = self
-            .outputs
-            .recorder
-            .as_ref()
-            .and_then(Recorder::fault)
-            .or(overflowed.then(|| "the disk is too slow".into()));
-        let was_failing = std::mem::replace(&mut self.disk_failing, fault.is_some());
-        let fault = fault.map(|cause| format!("frames are NOT being recorded: {cause}; scoring goes on"));
-        self.report_change(AlertKind::Disk, was_failing, fault, "frames are being recorded again");
-
+        let recorder = self.outputs.recorder.as_ref();
+        let load = Load {
+            windows_skipped: self.monitor.counts().0.windows_skipped,
+            messages_dropped: traffic.dropped.monitor,
+            forecast_time: self.worker.forecast_time,
+            disk_fault: recorder.and_then(Recorder::fault),
+            disk_drops: traffic.dropped.recorder,
+            bytes_recorded: recorder.map_or(0, Recorder::bytes),
+            // A file's end comes before the disk's as a rule, and is not known here.
+            bytes_free: recorder.and_then(Recorder::free_bytes).filter(|_| live),
+        };
+        let alerts = self.machine.check(load, self.latest_frame(), now);
+        alerts.into_iter().for_each(|alert| self.outputs.emit(Event::Alert(alert)));
+        self.outputs.report_failures();
         if traffic.frames_over_limit > 0 && !std::mem::replace(&mut self.at_limit, true) {
             let message = "the recording has reached `max_gigabytes`, and takes no more frames; scoring goes on".into();
             self.outputs.emit(Event::Notice { message });
         }
 
         let fault = self.monitor.starvation();
-        let was_starving = std::mem::replace(&mut self.starving, fault.is_some());
-        self.report_change(AlertKind::Data, was_starving, fault, "frames make windows again");
+        let alert = self.starving.update(AlertKind::Data, self.latest_frame(), fault, "frames make windows again");
+        alert.into_iter().for_each(|alert| self.outputs.emit(Event::Alert(alert)));
         if let Some((dt, times)) = self.clock_check.take_if(|(_, times)| times.len() >= FRAMES_FOR_TIME_STEP)
             && let Some(fault) = time_step_fault(time_step(&times), Some(dt))
         {
@@ -234,7 +252,10 @@ impl Run {
         }
 
         let (windows, errors, recent) = self.monitor.progress();
-        self.outputs.emit(Event::Status(Box::new(Status {
+        let status = Status {
+            state: self.health(),
+            baseline: self.baseline(),
+            disk_minutes: self.machine.disk_minutes,
             seconds: (now - self.started).as_secs_f64(),
             seconds_since_score: self.last_score.map(|time| (now - time).as_secs_f64()),
             forecast_ms: self.worker.forecast_time.as_secs_f64() * 1e3,
@@ -244,22 +265,45 @@ impl Run {
             windows_skipped: self.monitor.counts().0.windows_skipped,
             errors,
             recent,
-        })));
+        };
+        self.outputs.emit(Event::Status(Box::new(status)));
     }
 
-    /// Raises an alert when a fault begins, and clears it when the fault ends.
-    fn report_change(&self, kind: AlertKind, was_failing: bool, fault: Option<String>, recovery: &str) {
-        let (state, message) = match fault {
-            Some(message) if !was_failing => (AlertState::Raised, message),
-            None if was_failing => (AlertState::Cleared, recovery.to_owned()),
-            _ => return,
-        };
-        let frame = self
-            .sources
-            .iter()
-            .find(|source| source.sequencer.is_none())
-            .and_then(|source| source.watch.latest_number());
-        self.outputs.emit(Event::Alert(Alert { kind, state, frame, source: None, message }));
+    /// Of the source that feeds the model.
+    fn latest_frame(&self) -> Option<i64> {
+        self.sources.iter().find(|source| source.sequencer.is_none()).and_then(|source| source.watch.latest_number())
+    }
+
+    fn baseline(&self) -> BaselineStatus {
+        self.monitor.sentinel().map(Sentinel::status).unwrap_or_default()
+    }
+
+    /// A baseline that this run has learnt goes beside its recording, for the next run to name.
+    fn keep_baseline(&self) -> Result<()> {
+        match (self.monitor.sentinel().and_then(Sentinel::learnt), &self.outputs.recorder) {
+            (Some(baseline), Some(recorder)) if recorder.fault().is_none() => {
+                baseline.save(&recorder.folder.join("baseline.json"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn health(&self) -> Health {
+        let (sources, watched) = (self.sources.iter().map(|source| source.watch.episodes()), self.monitor.sentinel());
+        let is_open = |kind| watched.is_some_and(|sentinel| sentinel.is_open(kind)) || self.machine.is_open(kind);
+        let unusable =
+            sources.clone().any(|(_, bad)| bad) || self.starving.is_raised() || self.model_failing.is_raised();
+        let states = [
+            (self.is_live() && sources.clone().any(|(silent, _)| silent), Health::Silent),
+            (unusable || is_open(AlertKind::Data), Health::BadData),
+            (is_open(AlertKind::Drift), Health::Drift),
+            (is_open(AlertKind::NoSkill), Health::NoSkill),
+            (is_open(AlertKind::Disk), Health::Disk),
+            (is_open(AlertKind::Lag), Health::Lagging),
+            (self.baseline().learning.is_some(), Health::Learning),
+            (self.last_score.is_none(), Health::Waiting),
+        ];
+        states.into_iter().find_map(|(applies, state)| applies.then_some(state)).unwrap_or(Health::Healthy)
     }
 
     fn sequence_of(&self, source: &Watched) -> SequenceCounts {
@@ -292,6 +336,7 @@ impl Run {
                 recorder: recorder.map_or(0, |recorder| recorder.inlet.dropped()),
                 monitor: self.inputs.dropped(),
                 publisher: self.outputs.publisher().map_or(0, |publisher| publisher.dropped()),
+                notifications: self.outputs.notifier.dropped(),
                 output: self.outputs.viewer.dropped(),
             },
             sources,

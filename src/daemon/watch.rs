@@ -3,7 +3,8 @@
 use std::mem::{Discriminant, discriminant};
 use std::time::{Duration, Instant};
 
-use crate::event::{Alert, AlertKind, AlertState, Event, SourceState, SourceStatus};
+use crate::alert::{Alert, AlertKind, AlertState};
+use crate::event::{Event, SourceState, SourceStatus};
 use crate::source::Link;
 use crate::wire::BadMessage;
 
@@ -51,6 +52,11 @@ impl Watch {
 
     pub fn latest_number(&self) -> Option<i64> {
         self.latest_number
+    }
+
+    /// Whether an alert for silence is open, and one for bad messages.
+    pub fn episodes(&self) -> (bool, bool) {
+        (self.silence.is_some(), self.last_bad.is_some())
     }
 
     pub fn is_silent(&self, now: Instant) -> bool {
@@ -130,7 +136,7 @@ impl Watch {
 
     fn alert(&self, kind: AlertKind, state: AlertState, message: &str) -> Event {
         let (frame, source) = (self.latest_number, Some(self.name.clone()));
-        Event::Alert(Alert { kind, state, frame, source, message: format!("{}: {message}", self.name) })
+        Event::Alert(Alert { state, source, ..Alert::raised(kind, frame, format!("{}: {message}", self.name)) })
     }
 }
 

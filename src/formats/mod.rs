@@ -261,6 +261,18 @@ impl Trajectory {
         Some((manifest.stride, manifest.rounds))
     }
 
+    /// The number of frames, even if that takes reading them.
+    pub fn count_frames(&self) -> Result<usize> {
+        let mut count = 0;
+        let counted = |_| {
+            count += 1;
+            Ok(())
+        };
+        self.frames
+            .map_or_else(|| self.read(counted).map(|_| None), |frames| Ok(Some(frames)))
+            .map(|known| known.unwrap_or(count))
+    }
+
     /// Hands each frame to `sink` in the stored order. Returns what had to be passed over, in words.
     pub fn read(&self, mut sink: impl FnMut(Message) -> Result<()>) -> Result<Vec<String>> {
         let mut prepared = |mut message: Message| {

@@ -14,6 +14,7 @@ mod totals;
 use serde::Serialize;
 
 pub use scorer::{Scorer, Scoring, Window};
+pub(crate) use sums::sum;
 pub use sums::{Errors, Sums, largest_magnitude, squared_difference};
 
 /// The errors of one channel.

@@ -134,7 +134,7 @@ pub fn largest_magnitude(values: &[f32]) -> f32 {
 
 /// Sums a term of each value in f64, in an order that vectorises.
 #[inline(always)]
-pub(super) fn sum(values: &[f32], term: impl Fn(f32) -> f64) -> f64 {
+pub(crate) fn sum(values: &[f32], term: impl Fn(f32) -> f64) -> f64 {
     let (blocks, rest) = values.as_chunks::<LANES>();
     let mut lanes = [0.0; LANES];
     for block in blocks {

@@ -93,6 +93,11 @@ impl Binding {
             .all(|channel| plane(field, channel).iter().any(|value| !value.is_nan()))
     }
 
+    /// The source's channels that are scored.
+    pub fn scored_channels(&self) -> Vec<usize> {
+        self.scored.iter().map(|scored| scored.channel).collect()
+    }
+
     /// The source's channel that measures an output, if one does.
     pub fn channel_of(&self, output: usize) -> Option<usize> {
         self.scored.iter().find(|scored| scored.output == output).map(|scored| scored.channel)

@@ -1,11 +1,13 @@
-//! Frames and finished forecasts in; forecast requests and scores out.
+//! Frames and finished forecasts in; forecast requests, scores and alerts out.
 //!
 //! The monitor opens nothing, reads no clock and starts no thread. The frame number is its clock,
 //! so live, replayed and offline scores agree.
 
 mod binding;
+mod observation;
 mod request;
 mod rivals;
+mod sentinel;
 #[cfg(test)]
 mod tests;
 
@@ -14,15 +16,17 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use crate::drift::{Quality, Received};
 use crate::error::{Result, bail};
 use crate::frame::{Break, Clip, Delivered, Field, SequenceCounts, Sequencer, clip_plane, plane};
 use crate::metrics::{Breakdown, Errors, Report, Scorer, Scoring, Sums, Window};
 use crate::model::Task;
-use crate::wire::{BadMessage, Message};
+use crate::wire::{BadMessage, Message, SampleType};
 pub use binding::{Binding, Feed, adapt_stored};
 pub use request::{Forecast, Request, Responder};
 use rivals::Rivals;
 pub use rivals::{Rival, RivalErrors};
+pub use sentinel::{BaselineStatus, Sentinel, Start, Word};
 
 /// The most memory that forecasts may take while they wait for their frames.
 const MAX_PENDING_BYTES: usize = 8 << 30;
@@ -85,13 +89,27 @@ pub struct Findings {
     pub sequence: SequenceCounts,
 }
 
+/// A usable frame.
+struct Frame {
+    field: Field,
+    quality: Quality,
+}
+
+impl std::ops::Deref for Frame {
+    type Target = Field;
+
+    fn deref(&self) -> &Field {
+        &self.field
+    }
+}
+
 /// A window between its last input frame and its last forecast frame.
 struct Pending {
     id: u64,
     first: i64,
     binding: Arc<Binding>,
-    inputs: Vec<Arc<Field>>,
-    truth: Vec<Option<Arc<Field>>>,
+    inputs: Vec<Arc<Frame>>,
+    truth: Vec<Option<Arc<Frame>>>,
     /// No more of its frames can arrive.
     closed: bool,
     stage: Stage,
@@ -110,10 +128,10 @@ pub struct Monitor {
     leads: usize,
     backlog: usize,
     binding: Arc<Binding>,
-    sequencer: Sequencer<Field>,
+    sequencer: Sequencer<Received>,
     earlier_sequences: SequenceCounts,
     /// The latest frames of the current stretch, at most one window.
-    history: VecDeque<Arc<Field>>,
+    history: VecDeque<Arc<Frame>>,
     /// Frames until the next window is due.
     countdown: usize,
     pending: VecDeque<Pending>,
@@ -121,6 +139,7 @@ pub struct Monitor {
     spare: Option<Clip>,
     scorer: Scorer,
     rivals: Rivals,
+    sentinel: Option<Sentinel>,
     /// Frames pushed since a window last began, and the counts at that time.
     drought: (usize, u64, SequenceCounts),
     scores: VecDeque<Score>,
@@ -153,6 +172,7 @@ impl Monitor {
         Ok(Self {
             scorer: Scorer::new(Scoring { leads, grid: task.grid, channels, probes })?,
             rivals: Rivals::new(task.window, leads, binding.scored.len() * task.grid.cells()),
+            sentinel: None,
             drought: Default::default(),
             task: task.clone(),
             stride,
@@ -173,6 +193,26 @@ impl Monitor {
         })
     }
 
+    /// Has `sentinel` see every later frame and window.
+    pub fn watch(&mut self, sentinel: Sentinel) {
+        self.sentinel = Some(sentinel);
+    }
+
+    /// The sentinel, if there is one.
+    pub fn sentinel(&self) -> Option<&Sentinel> {
+        self.sentinel.as_ref()
+    }
+
+    /// The same, for good.
+    pub fn into_sentinel(self) -> Option<Sentinel> {
+        self.sentinel
+    }
+
+    /// The sentinel's next alert or notice.
+    pub fn next_word(&mut self) -> Option<Word> {
+        self.sentinel.as_mut()?.words.pop_front()
+    }
+
     /// Once more than `windows` wait for the model, all but the newest are skipped.
     pub fn limit_backlog(&mut self, windows: usize) {
         self.backlog = windows.max(1);
@@ -182,7 +222,9 @@ impl Monitor {
     pub fn push(&mut self, message: &Message) -> Result<(), BadMessage> {
         message.layout().fits(self.binding.channels, Some(self.task.grid))?;
         self.drought.0 += 1;
-        self.sequencer.push(message.number(), message.fingerprint(), self.binding.calibrator.apply(message));
+        let ((field, rejected), fingerprint) = (self.binding.calibrator.apply(message), message.fingerprint());
+        let counts = !matches!(message.layout().sample, SampleType::F32 | SampleType::F64);
+        self.sequencer.push(message.number(), fingerprint, Received { field, fingerprint, counts, rejected });
         self.take_ordered();
         Ok(())
     }
@@ -295,10 +337,12 @@ impl Monitor {
         }
     }
 
-    fn take(&mut self, Delivered { number, after, item: field }: Delivered<Field>) {
+    fn take(&mut self, Delivered { number, after, item: received }: Delivered<Received>) {
+        let quality = self.sentinel.as_mut().map(|sentinel| sentinel.inspect(number, &received)).unwrap_or_default();
+        let field = received.field;
         let usable = self.binding.is_usable(&field);
         self.counts.frames_withheld += u64::from(!usable);
-        let field = usable.then(|| Arc::new(field));
+        let field = usable.then(|| Arc::new(Frame { field, quality }));
 
         for window in self.pending.iter_mut().filter(|window| !window.closed) {
             let lead = usize::try_from(number.wrapping_sub(window.first)).unwrap_or(usize::MAX);
@@ -318,7 +362,7 @@ impl Monitor {
         self.settle();
     }
 
-    fn extend_stretch(&mut self, number: i64, field: Arc<Field>) {
+    fn extend_stretch(&mut self, number: i64, field: Arc<Frame>) {
         if self.history.len() == self.task.window {
             self.history.pop_front();
         }
@@ -358,8 +402,24 @@ impl Monitor {
                     let scored = &pending.binding.scored[index];
                     (clip_plane(&forecast, lead, scored.output), plane(truth[lead], scored.channel))
                 });
-                let channels: Vec<_> = pending.binding.scored.iter().map(|scored| scored.channel).collect();
-                self.rivals.add(&pending.inputs, &truth, &channels);
+                self.rivals.add(&pending.inputs, &truth, &pending.binding.scored_channels());
+                let is_sound = pending.inputs.iter().chain(truth.iter().copied()).all(|frame| !frame.quality.unsound);
+                if let Some(sentinel) = self.sentinel.as_mut().filter(|_| is_sound) {
+                    let window = || {
+                        observation::of(
+                            pending.first,
+                            &pending.binding,
+                            (&pending.inputs, &truth),
+                            &forecast,
+                            &breakdown,
+                        )
+                    };
+                    sentinel.observe(
+                        [pending.first, pending.first.wrapping_add(self.leads as i64 - 1)],
+                        &breakdown.errors,
+                        window,
+                    );
+                }
                 self.scores.push_back(Score { frame: pending.first, late, breakdown });
                 self.windows += 1;
                 self.counts.windows_late += u64::from(late);

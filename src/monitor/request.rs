@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ndarray::Axis;
 
-use super::{Binding, Feed};
-use crate::frame::{Clip, Field, LARGEST_VALUE};
+use super::{Binding, Feed, Frame};
+use crate::frame::{Clip, LARGEST_VALUE};
 use crate::kernels::vectorised;
 use crate::metrics::largest_magnitude;
 use crate::model::Forecaster;
@@ -14,7 +14,7 @@ use crate::model::Forecaster;
 pub struct Request {
     pub(super) id: u64,
     pub(super) frame: i64,
-    pub(super) inputs: Vec<Arc<Field>>,
+    pub(super) inputs: Vec<Arc<Frame>>,
     pub(super) binding: Arc<Binding>,
     /// Memory for the answer, from an earlier forecast where there is one to spare.
     pub(super) clip: Clip,

@@ -6,7 +6,8 @@ use nalgebra::{DMatrix, DVector};
 use ndarray::{Array1, Array2, Axis};
 use serde::Serialize;
 
-use crate::frame::{Field, plane};
+use super::Frame;
+use crate::frame::plane;
 use crate::kernels::{Isa, Start, matmul, vectorised};
 use crate::metrics::{Breakdown, squared_difference};
 
@@ -76,7 +77,7 @@ impl Rivals {
     }
 
     /// Scores one complete window, on these `channels` of its frames.
-    pub fn add(&mut self, inputs: &[Arc<Field>], truth: &[&Arc<Field>], channels: &[usize]) {
+    pub fn add(&mut self, inputs: &[Arc<Frame>], truth: &[&Arc<Frame>], channels: &[usize]) {
         let cells = self.mean.len() / channels.len();
         for (index, &channel) in channels.iter().enumerate() {
             let planes: Vec<_> = inputs.iter().map(|field| plane(field, channel)).collect();

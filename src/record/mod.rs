@@ -103,6 +103,9 @@ impl Inlet {
 struct Progress {
     frames: AtomicU64,
     over_limit: AtomicU64,
+    bytes: AtomicU64,
+    /// On the disk, as of the last sync.
+    free: Mutex<Option<u64>>,
     fault: Mutex<Option<String>>,
 }
 
@@ -119,6 +122,7 @@ pub struct Recorder {
     /// Where entries go.
     pub inlet: Inlet,
     progress: Arc<Progress>,
+    limit: u64,
     thread: JoinHandle<Writer>,
 }
 
@@ -131,8 +135,8 @@ impl Recorder {
         let clock = Clock { start: Instant::now(), since_1970: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() };
         let progress = Arc::new(Progress::default());
         let (to_sync, files) = mpsc::sync_channel(1);
-        let shared = progress.clone();
-        threads::spawn("sync", move || sync_files(&files, &shared))?;
+        let (shared, synced) = (progress.clone(), folder.clone());
+        threads::spawn("sync", move || sync_files(&files, &synced, &shared))?;
 
         let mut writer = Writer {
             folder: folder.clone(),
@@ -141,7 +145,7 @@ impl Recorder {
             segment: None,
             segments: 0,
             unflushed: 0,
-            room: limit,
+            limit,
             retry_at: None,
             to_sync,
             progress: progress.clone(),
@@ -149,7 +153,7 @@ impl Recorder {
         writer.open_segment().in_file(&folder)?;
         let (queue, entries) = queue::bounded(QUEUE_BYTES);
         let thread = threads::spawn("recorder", move || writer.run(entries))?;
-        Ok(Self { folder, inlet: Inlet { queue, clock }, progress, thread })
+        Ok(Self { folder, inlet: Inlet { queue, clock }, progress, limit, thread })
     }
 
     /// Frames that fit the rig and are in the recording.
@@ -160,6 +164,17 @@ impl Recorder {
     /// Those that came after the limit was reached.
     pub fn frames_over_limit(&self) -> u64 {
         self.progress.over_limit.load(Ordering::Relaxed)
+    }
+
+    /// The bytes of frames and events so far.
+    pub fn bytes(&self) -> u64 {
+        self.progress.bytes.load(Ordering::Relaxed)
+    }
+
+    /// The room on the disk, unless the recording's own limit comes first.
+    pub fn free_bytes(&self) -> Option<u64> {
+        let free = *self.progress.free.lock().unwrap_or_else(PoisonError::into_inner);
+        free.filter(|&free| free < self.limit.saturating_sub(self.bytes()))
     }
 
     /// Why nothing is being written, if so.
@@ -200,11 +215,13 @@ fn new_folder(parent: &Path) -> std::io::Result<PathBuf> {
     }
 }
 
-fn sync_files(files: &mpsc::Receiver<Arc<File>>, progress: &Progress) {
+fn sync_files(files: &mpsc::Receiver<Arc<File>>, folder: &Path, progress: &Progress) {
     for file in files {
         if let Err(cause) = file.sync_data() {
             progress.set_fault(Some(cause.to_string()));
         }
+        let free = fs4::available_space(folder).ok();
+        *progress.free.lock().unwrap_or_else(PoisonError::into_inner) = free;
         std::thread::sleep(SYNC_INTERVAL);
     }
 }
@@ -223,8 +240,7 @@ struct Writer {
     segment: Option<Segment>,
     segments: usize,
     unflushed: u64,
-    /// The bytes left under the limit.
-    room: u64,
+    limit: u64,
     retry_at: Option<Instant>,
     to_sync: mpsc::SyncSender<Arc<File>>,
     progress: Arc<Progress>,
@@ -240,7 +256,7 @@ impl Writer {
             while let Some(item) = next {
                 open = item.is_some();
                 match item {
-                    Some((entry, _)) if self.room == 0 => {
+                    Some((entry, _)) if self.progress.bytes.load(Ordering::Relaxed) >= self.limit => {
                         _ = self.progress.over_limit.fetch_add(entry.frames(), Ordering::Relaxed)
                     }
                     Some((entry, time)) => self.attempt(|writer| writer.write(&entry, time)),
@@ -272,7 +288,7 @@ impl Writer {
         let Some(segment) = &mut self.segment else { return Ok(()) };
         segment.write(entry, time)?;
         self.unflushed += entry.frames();
-        self.room = self.room.saturating_sub(entry.bytes() as u64);
+        self.progress.bytes.fetch_add(entry.bytes() as u64, Ordering::Relaxed);
         Ok(())
     }
 

@@ -163,7 +163,7 @@ impl Dataset {
             Ok(())
         };
         self.notes.extend(trajectory.read(|message| {
-            sequencer.push(message.number(), message.fingerprint(), binding.calibrator.apply(&message));
+            sequencer.push(message.number(), message.fingerprint(), binding.calibrator.apply(&message).0);
             store(&mut sequencer).and_then(|()| progress())
         })?);
         sequencer.flush();

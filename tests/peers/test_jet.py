@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 import pytest
 from cobs import cobs
-from conftest import ROOT, wakecast
+from conftest import BINARY, ROOT, wakecast
 from mcap.reader import make_reader
 from safetensors import safe_open
 from sender import Sender, encode
@@ -118,3 +118,26 @@ def test_python_reads_the_recording_and_the_model(jet, jet_frames, jet_model, st
     with safe_open(jet_model, "numpy") as model:
         assert json.loads(model.metadata()["wakecast"])["grid"] == {"rows": 30, "columns": 57}
         assert model.get_tensor("spectral_convs.0.weights1").shape == (16, 16, 2, 6, 8, 2)
+
+
+@pytest.mark.parametrize("known_half", [0, 1])
+def test_a_baseline_of_one_half_passes_the_other_and_finds_a_gain_of_a_quarter(
+    known_half, jet_model, jet_frames, tmp_path
+):
+    halves = np.split(jet_frames, 2)
+    rig = tmp_path / "rig.toml"
+    rig.write_text(f"model = '{jet_model}'\nbaseline = 'b.json'\n[[source]]\nkind = 'file'\npath = 'run.npy'")
+
+    def alerts(frames):
+        np.save(tmp_path / "run.npy", frames)
+        lines = subprocess.run([BINARY, "run", rig, "--json"], capture_output=True, check=True).stdout.splitlines()
+        return [(event["kind"], event["frame"]) for event in map(json.loads, lines) if event["event"] == "alert"]
+
+    np.save(tmp_path / "run.npy", halves[known_half])
+    assert not wakecast("calibrate", rig, tmp_path / "run.npy", "-o", tmp_path / "b.json")["vouched"]
+    other = halves[1 - known_half]
+    assert alerts(other) == []
+    [(kind, frame)] = alerts(1.25 * other)
+    assert kind == "drift" and frame < 150
+    other[100, 15, 20, 0] = -77
+    assert alerts(other) == []

@@ -27,7 +27,7 @@ fn each_shipped_model_has_a_third_of_the_last_frames_error_and_stays_bounded() {
         lab.text(&format!("simulate {rig} {point} --frames 150 -o data"));
         let [one, ten] = [1, 10].map(|rounds| lab.json(&format!("eval {model} data/simulation --rounds {rounds}")));
         assert!(number(&one, "rmse") < number(&one, "persistence_rmse") / 3.0, "{rig}: {one}");
-        assert!(ten["rmse_by_lead"][99].as_f64().unwrap() < number(&one, "persistence_rmse"), "{rig}: {ten}");
+        assert!(ten["rmse_by_lead"].as_array().unwrap().last().unwrap().as_f64().unwrap() < number(&one, "persistence_rmse"), "{rig}: {ten}");
 
         let calibration = shipped(&format!("calibration/{rig}.toml"));
         let [raw, calibrated] = [String::new(), format!("--calibration {calibration}")]
@@ -92,7 +92,7 @@ fn the_driven_rig_streams_both_sources_and_scores_as_its_data_set_does() {
 }
 
 #[test]
-fn each_demo_ends_by_itself_with_a_higher_error_and_a_command_that_fine_tunes() {
+fn each_demo_ends_by_itself_with_a_drift_alert_and_a_command_that_fine_tunes() {
     for (rig, _) in HELD_OUT {
         let lab = Lab::new();
         let done = lab.command(&format!("demo --rig {rig} --seconds 3 --rate 200 --dir . --json")).output().unwrap();
@@ -110,6 +110,10 @@ fn each_demo_ends_by_itself_with_a_higher_error_and_a_command_that_fine_tunes() 
             scores.clone().map(|score| number(score, "rmse")).sum::<f64>() / scores.count() as f64
         };
         assert!(rmse(400.0..600.0) > 1.5 * rmse(0.0..290.0), "{rig}: {closing}");
+
+        let drift: Vec<_> =
+            events.iter().filter(|event| event["kind"] == "drift").map(|alert| number(alert, "frame")).collect();
+        assert!(matches!(drift[..], [300.0..400.0]), "{rig}: {drift:?}");
 
         let command = closing.lines().find_map(|line| line.split_once(" train ")).unwrap().1;
         assert!(command.starts_with(ready["recording"].as_str().unwrap()));

@@ -73,7 +73,7 @@ impl ArrowStretch {
 impl Stretch for ArrowStretch {
     /// The benchmark has zeros for missing vectors.
     fn append(&mut self, frame: &Delivered<Recorded>) -> Result<(), String> {
-        let field = self.calibrator.apply(&frame.item.message);
+        let (field, _) = self.calibrator.apply(&frame.item.message);
         for (channel, (_, values)) in self.channels.iter_mut().enumerate() {
             values.extend(plane(&field, channel).iter().map(|&value| if value.is_nan() { 0.0 } else { value }));
         }

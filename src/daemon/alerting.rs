@@ -1,0 +1,111 @@
+//! The rig file's `baseline` and `[alerts]`, checked and made into a sentinel.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::drift::{Baseline, Conditions, Inspector, Learner, Sensitivity, Skill};
+use crate::error::{Result, bail};
+use crate::monitor::{Binding, Sentinel, Start};
+use crate::notify::Receiver;
+
+/// Without a baseline, one is learnt from this many windows that are judged.
+const LEARNING_WINDOWS: usize = 200;
+/// No baseline takes more windows, which bounds the memory.
+const MOST_WINDOWS: usize = 100_000;
+
+/// What a monitor follows: its binding, the model's frames in, and its stride.
+type Monitored<'a> = (&'a Binding, usize, usize);
+
+/// The keys of `[alerts]`.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Alerting {
+    /// In place of the baseline's.
+    pub false_alarm_hours: Option<f64>,
+    /// Likewise.
+    pub smallest_rise: Option<f64>,
+    learning_frames: Option<usize>,
+    min_valid: Option<f64>,
+    pub(super) webhook: Option<String>,
+    command: Option<Vec<String>>,
+}
+
+impl Alerting {
+    pub(super) fn validate(&self) -> Result<()> {
+        self.sensitivity(Sensitivity::default())?;
+        if let Some(share) = self.min_valid.filter(|share| !(0.0..=1.0).contains(share)) {
+            bail!("`min_valid` is {share}, and must be a share from 0 to 1");
+        }
+        Ok(())
+    }
+
+    /// Finds a program that is named by a path from the rig file's folder.
+    pub(super) fn resolve(&mut self, folder: &Path) {
+        let program = self.command.iter_mut().flatten().next();
+        if let Some(program) = program.filter(|program| PathBuf::from(&program).components().count() > 1) {
+            *program = folder.join(&program).to_string_lossy().into_owned();
+        }
+    }
+
+    pub(super) fn receivers(&self) -> Vec<Receiver> {
+        self.webhook
+            .clone()
+            .map(Receiver::Webhook)
+            .into_iter()
+            .chain(self.command.clone().map(Receiver::Command))
+            .collect()
+    }
+
+    fn sensitivity(&self, otherwise: Sensitivity) -> Result<Sensitivity> {
+        otherwise.with(self.false_alarm_hours, self.smallest_rise)
+    }
+
+    /// How many frames a run without a baseline learns one from.
+    pub fn learning_frames(&self, conditions: &Conditions) -> usize {
+        self.learning_frames.unwrap_or(conditions.stride.saturating_mul(LEARNING_WINDOWS)).max(1)
+    }
+
+    /// For a run: with this baseline, or learning one first.
+    pub(super) fn watching(
+        &self,
+        baseline: Option<Baseline>,
+        conditions: &Conditions,
+        monitored: Monitored,
+    ) -> Result<Sentinel> {
+        let Some(baseline) = baseline else {
+            return self.learning_from(self.learning_frames(conditions), conditions, monitored);
+        };
+        let sensitivity = self.sensitivity(baseline.sensitivity)?;
+        Ok(self.sentinel(Start::Known(Box::new(baseline)), sensitivity, conditions, monitored))
+    }
+
+    /// For `calibrate`: learning from all windows.
+    pub fn learning(&self, conditions: &Conditions, monitored: Monitored) -> Result<Sentinel> {
+        self.learning_from(usize::MAX, conditions, monitored)
+    }
+
+    fn learning_from(
+        &self,
+        frames: usize,
+        conditions: &Conditions,
+        monitored @ (.., stride): Monitored,
+    ) -> Result<Sentinel> {
+        let sensitivity = self.sensitivity(Sensitivity::default())?;
+        let learner = Box::new(Learner::new(conditions.clone(), sensitivity, conditions.stride / stride));
+        let start = Start::Learning(learner, frames.min(stride.saturating_mul(MOST_WINDOWS)));
+        Ok(self.sentinel(start, sensitivity, conditions, monitored))
+    }
+
+    fn sentinel(
+        &self,
+        start: Start,
+        sensitivity: Sensitivity,
+        conditions: &Conditions,
+        (binding, window, stride): Monitored,
+    ) -> Sentinel {
+        let inspector =
+            Inspector::new(binding.scored_channels(), self.min_valid.unwrap_or(0.8), window + conditions.leads);
+        Sentinel::new(start, sensitivity, inspector, Skill::new(conditions.leads, stride))
+    }
+}
