@@ -14,7 +14,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from harness import BINARY, ROOT, live_events, print_row, wakecast
+from harness import BINARY, ROOT, import_jet, live_events, print_row, wakecast
 from numpy.typing import NDArray
 from river import drift
 
@@ -22,36 +22,41 @@ from river import drift
 WINDOWS_BETWEEN_FALSE_ALARMS = 2000
 BASELINE_FRAMES, ONSET, PATIENCE = 4000, 500, 1000
 POINTS = {"cylinder": ["re=160"], "foil": ["re=450", "angle=26"], "flame": ["re=160", "flame_speed=0.05"]}
-# Kind, size, and the frames over which it grows.
+# A faint and a gross size of each, and the frames over which it grows.
 FAULTS = {
-    "speed +30 %": ("speed", 1.3, 0),
-    "speed +8 %": ("speed", 1.08, 0),
-    "speed ramp to +30 %": ("speed", 1.3, PATIENCE),
-    "speed -15 %": ("speed", 0.85, 0),
-    "camera moved half a cell": ("bump", 0.5, 0),
-    "camera moved 2 cells": ("bump", 2, 0),
-    "gain +10 %": ("gain", 1.1, 0),
-    "noise doubled": ("noise", 2, 0),
-    "seeding ramp to -10 %": ("seeding", 0.1, PATIENCE),
-    "frozen": ("freeze", None, 0),
+    "speed step": ("speed", (1.02, 1.3), 0),
+    "speed ramp": ("speed", (1.03, 1.3), PATIENCE),
+    "slowing": ("speed", (0.98, 0.85), 0),
+    "camera moved": ("bump", (0.2, 2), 0),
+    "gain": ("gain", (1.01, 1.1), 0),
+    "noise": ("noise", (1.15, 2), 0),
+    "seeding ramp": ("seeding", (0.005, 0.1), PATIENCE),
+    "frozen": ("freeze", (None,), 0),
 }
 Frames = NDArray[np.float32]
 Events = list[dict[str, Any]]
 
 
-def with_offset(frames: Frames) -> Frames:
+def with_offset(frames: Frames, size: float) -> Frames:
     changed = frames.copy()
-    changed[:, 10:18, 20:32, 0] += 1
+    changed[:, 10:18, 20:32, 0] += size
     return changed
 
 
-JET_FAULTS: dict[str, Callable[[Frames], Frames]] = {
-    "gain +25 %": lambda frames: frames * 1.25,
-    "gain -20 %": lambda frames: frames * 0.8,
-    "noise of 0.2 m/s": lambda frames: frames + np.random.default_rng(0).normal(0, 0.2, frames.shape).astype("f4"),
-    "local offset of 1 m/s": with_offset,
-    "camera moved 2 cells": lambda frames: np.concatenate([frames[:, :, 2:], frames[:, :, -2:]], 2),
-    "v reversed": lambda frames: frames * np.array([1, -1], "f4"),
+def with_noise(frames: Frames, size: float) -> Frames:
+    return frames + np.random.default_rng(0).normal(0, size, frames.shape).astype("f4")
+
+
+def moved(frames: Frames, cells: float) -> Frames:
+    return np.concatenate([frames[:, :, int(cells) :], frames[:, :, -int(cells) :]], 2)
+
+
+JET_FAULTS: dict[str, tuple[Callable[[Frames, float], Frames], tuple[float, float]]] = {
+    "gain": (lambda frames, size: frames * size, (1.1, 1.25)),
+    "loss of gain": (lambda frames, size: frames * size, (0.9, 0.8)),
+    "noise": (with_noise, (0.1, 0.3)),
+    "local offset": (with_offset, (0.5, 1.5)),
+    "camera moved": (moved, (1, 3)),
 }
 
 
@@ -102,6 +107,7 @@ class Trial:
     closes: list[int]
     rmse: list[float]
     alerts: list[int]
+    faint: bool = False
 
     @staticmethod
     def of(fault: str, onset: int, events: Events) -> "Trial":
@@ -126,11 +132,13 @@ def calibrate(folder: Path, model: Path, source: str, data: Path) -> tuple[str, 
     task, top = wakecast("inspect", model), f"model = '{model}'\nrecord.enabled = false"
     rmse = Trial.of("", 0, replay(folder, top, source, data)).rmse
     hours = WINDOWS_BETWEEN_FALSE_ALARMS * task["horizon"] * task["dt"] / 3600
-    wakecast("calibrate", folder / "rig.toml", data, "-o", folder / "baseline.json", f"--false-alarm-hours={hours}")
+    # The rivals have no smallest rise either.
+    settings = [f"--false-alarm-hours={hours}", "--smallest-rise=0"]
+    wakecast("calibrate", folder / "rig.toml", data, "-o", folder / "baseline.json", *settings)
     return f"{top}\nbaseline = 'baseline.json'", rmse
 
 
-def virtual_rig(rig: str, folder: Path, steady_frames: int, seeds: int) -> tuple[list[Trial], dict[str, list[Rival]]]:
+def virtual_rig(rig: str, folder: Path, steady_frames: int) -> tuple[list[Trial], dict[str, list[Rival]]]:
     def simulate(frames: int, seed: int, *more: str) -> list[object]:
         return [
             "simulate",
@@ -154,23 +162,21 @@ def virtual_rig(rig: str, folder: Path, steady_frames: int, seeds: int) -> tuple
     )
     print(f"{rig}: {len(steady.alerts)} false alarms in {len(steady.rmse)} steady windows", flush=True)
 
-    trials, dt = [], wakecast("inspect", model)["dt"]
-    for index, (name, (kind, size, ramp)) in enumerate(FAULTS.items()):
-        for seed in range(seeds if (rig, kind) != ("flame", "seeding") else 0):
-            onset = ONSET + 3 * index + 5 * seed
-            fault = (
-                f"--fault={kind}{f'={size}' if size else ''}@{onset * dt}{f'..{(onset + ramp) * dt}' if ramp else ''}"
-            )
-            data = stored(onset + PATIENCE, seeds * index + seed, fault)
-            trials.append(Trial.of(name, onset, replay(folder, top, source, data)))
+    trials: list[Trial] = []
+    dt = wakecast("inspect", model)["dt"]
+    for name, (kind, sizes, ramp) in FAULTS.items():
+        for size in sizes if (rig, kind) != ("flame", "seeding") else ():
+            onset = ONSET + 3 * len(trials)
+            times = f"{onset * dt}..{(onset + ramp) * dt}" if ramp else f"{onset * dt}"
+            data = stored(onset + PATIENCE, len(trials), f"--fault={kind}{f'={size}' if size else ''}@{times}")
+            trials.append(Trial.of(f"{name}{f' {size}' if size else ''}", onset, replay(folder, top, source, data)))
+            trials[-1].faint = size == sizes[0] and len(sizes) > 1
     return trials, tuned_rivals(baseline, steady.rmse)
 
 
 def jet(data: Path, folder: Path) -> tuple[list[Trial], dict[str, list[Rival]]]:
     """The first half of the test frames is the baseline, and the second half has the fault."""
-    task = ["--window=10", "--horizon=10", "--grid=30x57", "--inputs=u,v", "--outputs=u,v", "--dt=0.0005"]
-    model = folder / "jet.safetensors"
-    wakecast("import", data / "checkpoint.pth", "-o", model, "--stats", data / "mean_std.pt", *task)
+    model = import_jet(data, folder)
 
     def stored(frames: Frames) -> Path:
         np.save(folder / "frames.npy", frames)
@@ -182,43 +188,50 @@ def jet(data: Path, folder: Path) -> tuple[list[Trial], dict[str, list[Rival]]]:
 
     first, second = np.split(read("test.h5"), 2)
     top, baseline = calibrate(folder, model, "", stored(first))
-    trials = [Trial.of(name, 0, replay(folder, top, "", stored(fault(second)))) for name, fault in JET_FAULTS.items()]
-    # There are too few steady windows to tune on, so blocks of them are drawn again and again.
+    trials: list[Trial] = []
+    for name, (fault, sizes) in JET_FAULTS.items():
+        for size in sizes:
+            trials.append(Trial.of(f"{name} {size}", 0, replay(folder, top, "", stored(fault(second, size)))))
+            trials[-1].faint = size == sizes[0]
     steady = Trial.of("", 0, replay(folder, top, "", stored(read("test.h5"))))
     print(f"jet: {len(steady.alerts)} false alarms in {len(steady.rmse)} steady windows", flush=True)
-    starts = np.random.default_rng(0).integers(0, len(steady.rmse) - 5, 2000)
-    return trials, tuned_rivals(baseline, [value for start in starts for value in steady.rmse[start : start + 5]])
+    # Those are too few to tune on, so the rivals get a long normal series of their mean, spread and correlation.
+    random, known = np.random.default_rng(0), np.array(steady.rmse)
+    memory, series = np.corrcoef(known[1:], known[:-1])[0, 1], [0.0]
+    for shock in random.normal(size=5 * WINDOWS_BETWEEN_FALSE_ALARMS):
+        series.append(memory * series[-1] + math.sqrt(1 - memory**2) * shock)
+    return trials, tuned_rivals(baseline, list(known.mean() + known.std(ddof=1) * np.array(series)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jet", type=Path, help="the folder with the jet's test.h5, checkpoint.pth and mean_std.pt")
     parser.add_argument("--steady-frames", type=int, default=80_000)
-    parser.add_argument("--seeds", type=int, default=1)
     arguments = parser.parse_args()
-    delays: dict[tuple[str, str], list[list[float]]] = {}
+    delays: list[tuple[str, Trial, list[float]]] = []
     for rig in [*POINTS, "jet"]:
         with tempfile.TemporaryDirectory() as folder:
             if rig == "jet":
                 trials, rivals = jet(arguments.jet, Path(folder))
             else:
-                trials, rivals = virtual_rig(rig, Path(folder), arguments.steady_frames, arguments.seeds)
+                trials, rivals = virtual_rig(rig, Path(folder), arguments.steady_frames)
         # Each rival gets the variant that turns out best on this rig's faults.
         best = [
             min(variants, key=lambda rival: statistics.median(trial.delay(rival) for trial in trials))
             for variants in rivals.values()
         ]
         for trial in trials:
-            delays.setdefault((rig, trial.fault), []).append([trial.delay(rival) for rival in (None, *best)])
+            delays.append((rig, trial, [trial.delay(rival) for rival in (None, *best)]))
 
     def medians(rows: list[list[float]]) -> list[str]:
         return [f"{statistics.median(column):.0f}".replace("inf", "missed") for column in zip(*rows, strict=True)]
 
     print_row("Rig", "Fault", "wakecast", "ADWIN", "Page-Hinkley")
     print_row(*["---"] * 5)
-    for (rig, fault), rows in delays.items():
-        print_row(rig, fault, *medians(rows))
-    print_row("all", "median", *medians([row for rows in delays.values() for row in rows]))
+    for rig, trial, row in delays:
+        print_row(rig, trial.fault, *medians([row]))
+    for label, kinds in [("faint", [True]), ("gross", [False]), ("all", [True, False])]:
+        print_row(label, "median", *medians([row for _, trial, row in delays if trial.faint in kinds]))
 
 
 if __name__ == "__main__":

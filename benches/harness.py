@@ -30,6 +30,14 @@ def wakecast(*arguments: object) -> dict[str, Any]:
     return measured(BINARY, *arguments, "--json")
 
 
+def import_jet(data: Path, folder: Path) -> Path:
+    task = ["--window=10", "--horizon=10", "--grid=30x57", "--inputs=u,v", "--outputs=u,v", "--dt=0.0005"]
+    wakecast(
+        "import", data / "checkpoint.pth", "-o", folder / "jet.safetensors", "--stats", data / "mean_std.pt", *task
+    )
+    return folder / "jet.safetensors"
+
+
 @dataclass
 class LiveRun:
     sent: dict[str, Any]

@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::frame::Region;
+
 /// One end of an episode.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Alert {
@@ -84,21 +86,6 @@ pub struct Diagnosis {
     pub band: &'static str,
     /// The part of the grid that changed most.
     pub region: Region,
-}
-
-/// A rectangle of cells.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-pub struct Region {
-    /// The first and the last.
-    pub rows: [usize; 2],
-    /// Likewise.
-    pub columns: [usize; 2],
-}
-
-impl std::fmt::Display for Region {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "rows {}-{}, columns {}-{}", self.rows[0], self.rows[1], self.columns[0], self.columns[1])
-    }
 }
 
 /// Turns a condition that is checked again and again into one alert an episode.

@@ -85,10 +85,12 @@ impl Evaluation {
             let frame_bytes = trajectory.grid.cells() * trajectory.stream.channels.len() * size_of::<f32>();
             let notes = std::thread::scope(|scope| {
                 let (sender, messages) = mpsc::sync_channel((READ_AHEAD_BYTES / frame_bytes).clamp(1, 4096));
-                let reader = scope
-                    .spawn(move || trajectory.read(|message| sender.send(message).map_err(|_| Error::Interrupted)));
-                for message in messages {
-                    monitor.push(&message).in_file(&trajectory.path)?;
+                let reader = scope.spawn(move || {
+                    trajectory
+                        .read_joined(|message, sensors| sender.send((message, sensors)).map_err(|_| Error::Interrupted))
+                });
+                for (message, sensors) in messages {
+                    monitor.push(message, &sensors).in_file(&trajectory.path)?;
                     catch_up(monitor)?;
                     progress();
                 }

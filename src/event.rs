@@ -139,6 +139,8 @@ pub struct SourceStatus {
     pub frames_lost: u64,
     /// Messages that were damaged, oversized or of the wrong shape.
     pub bad_messages: u64,
+    /// Files that have appeared and have not been read yet.
+    pub waiting: u64,
 }
 
 /// Counts over all sources and queues.

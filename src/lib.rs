@@ -7,7 +7,7 @@
 //! |---|---|
 //! | [`frame`], [`alert`], [`queue`] | Fields, grids and frame numbers; alerts; bounded queues |
 //! | [`kernels`] | Vector arithmetic, and all of the `unsafe` |
-//! | [`wire`], [`metrics`], [`calibration`] | Pure functions |
+//! | [`wire`], [`metrics`], [`calibration`], [`join`] | Pure functions |
 //! | [`model`], [`formats`], [`drift`] | Networks and their files; data files; baselines and detectors |
 //! | [`monitor`] | Frames and forecasts in, requests, scores and alerts out. No I/O, no clock, no threads |
 //! | [`event`], [`network`] | What a run reports; zenoh sessions |
@@ -30,6 +30,7 @@ pub mod event;
 mod files;
 pub mod formats;
 pub mod frame;
+pub mod join;
 pub mod kernels;
 pub mod metrics;
 pub mod model;

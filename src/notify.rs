@@ -14,6 +14,8 @@ use crate::event::Encoded;
 use crate::queue::{self, WhenFull};
 use crate::threads;
 
+/// What an argument of a command can stand for.
+const KEYS: [&str; 7] = ["text", "message", "kind", "state", "frame", "source", "rig"];
 const QUEUE_BYTES: usize = 64 << 10;
 /// How long one delivery may take.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -43,6 +45,17 @@ impl Receiver {
             }
             Self::Command(words) => {
                 let Some(program) = words.first() else { bail!("`command` needs a program") };
+                let is_mistaken = |word: &&String| match word.strip_prefix('{').and_then(|word| word.strip_suffix('}'))
+                {
+                    Some(key) if key.chars().all(|c| c.is_ascii_alphabetic() || c == '_') => !KEYS.contains(&key),
+                    _ => KEYS.iter().any(|key| word.contains(&format!("{{{key}}}"))),
+                };
+                if let Some(word) = words.iter().find(is_mistaken) {
+                    bail!(
+                        "`command`: {word:?} would be passed as it is; only a whole argument is replaced, and only {{{}}}",
+                        KEYS.join("}, {")
+                    );
+                }
                 which::which(program).map_err(|_| {
                     Error::Invalid(format!(
                         "`command`: no program {program:?} is found; give it and each argument as a string of its own"

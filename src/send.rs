@@ -1,4 +1,4 @@
-//! Sending frames as a rig does: over zenoh or a serial port, each when it is due.
+//! Sending frames as a rig does: over zenoh, TCP or a serial port, each when it is due.
 
 use std::io::Write;
 use std::time::{Duration, Instant};
@@ -23,6 +23,8 @@ pub enum Destination {
     Zenoh(Endpoints, Vec<String>),
     /// To these ports, at this baud rate.
     Serial(Vec<String>, u32),
+    /// To a `tcp` source at this address.
+    Tcp(String),
 }
 
 /// An open destination.
@@ -34,6 +36,7 @@ pub struct Transmitter<'a> {
 enum Link {
     Zenoh { session: Session, place: String, publishers: Vec<Publisher<'static>> },
     Serial(Vec<(String, Box<dyn SerialPort>)>),
+    Tcp(std::net::TcpStream),
 }
 
 impl<'a> Transmitter<'a> {
@@ -49,6 +52,15 @@ impl<'a> Transmitter<'a> {
                 let publishers = keys.iter().map(declare).collect::<Result<_, _>>().map_err(unavailable)?;
                 Link::Zenoh { session, place: endpoints.connect.join(", "), publishers }
             }
+            Destination::Tcp(address) => Link::Tcp(
+                std::net::TcpStream::connect(address)
+                    .and_then(|stream| stream.set_write_timeout(Some(PATIENCE)).map(|()| stream))
+                    .map_err(|cause| {
+                        Error::Unavailable(format!(
+                            "{address}: {cause}; is `wakecast run` running, with a `tcp` source there?"
+                        ))
+                    })?,
+            ),
             Destination::Serial(paths, baud) => {
                 let open = |path: &String| Ok((path.clone(), open_port(path, *baud, PATIENCE)?));
                 Link::Serial(paths.iter().map(open).collect::<Result<_>>()?)
@@ -65,6 +77,10 @@ impl<'a> Transmitter<'a> {
             Link::Zenoh { publishers, .. } => publishers
                 .get(source)
                 .map_or(Ok(()), |publisher| publisher.put(message.into_bytes()).wait().map_err(unavailable)),
+            Link::Tcp(stream) if source == 0 => stream
+                .write_all(message.bytes())
+                .map_err(|cause| Error::Unavailable(format!("the TCP connection has ended: {cause}"))),
+            Link::Tcp(_) => Ok(()),
             Link::Serial(ports) => ports.get_mut(source).map_or(Ok(()), |(path, port)| {
                 port.write_all(&serial::packet(&message)).map_err(|cause| port_failed(path, &cause))
             }),
@@ -74,6 +90,7 @@ impl<'a> Transmitter<'a> {
     /// Without this, the last frames are lost.
     pub fn close(self) -> Result<()> {
         match self.link {
+            Link::Tcp(_) => Ok(()),
             Link::Zenoh { session, .. } => session.close().wait().map_err(unavailable),
             Link::Serial(ports) => ports
                 .into_iter()

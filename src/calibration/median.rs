@@ -33,8 +33,8 @@ impl MedianTest {
         Ok(())
     }
 
-    /// Makes every channel of each spike missing. Returns how many there were.
-    pub fn reject(&self, field: &mut Field) -> usize {
+    /// Makes every channel of each spike missing.
+    pub fn reject(&self, field: &mut Field) {
         let (_, rows, columns) = field.dim();
         // Within a border of missing values, the rows are one line and every cell has the same neighbours.
         let pitch = columns + 1;
@@ -47,12 +47,10 @@ impl MedianTest {
                 .for_each(|(line, row)| line[..columns].copy_from_slice(row));
             vectorised!(add_squared_residuals(&mut squares, &padded, pitch, self.noise));
         }
-        let (limit, mut spikes) = (self.threshold.powi(2), 0);
+        let limit = self.threshold.powi(2);
         for (place, _) in squares.iter().enumerate().filter(|(_, square)| **square > limit) {
             field.slice_mut(ndarray::s![.., place / pitch, place % pitch]).fill(f32::NAN);
-            spikes += 1;
         }
-        spikes
     }
 }
 

@@ -31,9 +31,9 @@ pub(super) struct Bench {
 }
 
 #[derive(Serialize)]
-struct Timing {
+pub(super) struct Timing {
     runs: usize,
-    median_ms: f64,
+    pub median_ms: f64,
     fastest_ms: f64,
     slowest_ms: f64,
 }
@@ -53,14 +53,11 @@ impl Bench {
     pub fn execute(self, output: Output) -> Result<()> {
         let (backend, start) = (self.compute.backend()?, Instant::now());
         let model = Model::open(&self.model)?;
-        let (task, normaliser) = (&model.spec().task, &model.spec().normaliser);
-        let mut forecast = task.forecast_clip(self.rounds)?;
-        let mut forecaster = Forecaster::new(&model, &backend).map_err(|error| error.about(&self.model))?;
+        let task = &model.spec().task;
+        let forecaster = Forecaster::new(&model, &backend).map_err(|error| error.about(&self.model))?;
         let load_ms = start.elapsed().as_secs_f64() * 1e3;
 
-        let window = noise(task, task.window, &normaliser.inputs);
-        let timing = time(self.seconds, || forecaster.forecast(window.view(), &mut forecast))?;
-        let score_ms = time_scoring(model.spec(), &forecast, self.rounds, self.seconds / 6.0)?;
+        let (timing, score_ms) = measure(forecaster, self.rounds, self.seconds)?;
         let follows_hz = task.horizon as f64 / (timing.median_ms + score_ms) * 1e3;
         let timings = Timings { device: backend.to_string(), load_ms, forecast: timing, score_ms, follows_hz };
         output.result(&timings, || {
@@ -76,6 +73,15 @@ impl Bench {
             ])
         })
     }
+}
+
+/// A forecast's times, and the ms that scoring it takes.
+pub(super) fn measure(mut forecaster: Forecaster, rounds: usize, seconds: f64) -> Result<(Timing, f64)> {
+    let spec = forecaster.spec().clone();
+    let (window, mut forecast) =
+        (noise(&spec.task, spec.task.window, &spec.normaliser.inputs), spec.task.forecast_clip(rounds)?);
+    let timing = time(seconds, || forecaster.forecast(window.view(), &mut forecast))?;
+    Ok((timing, time_scoring(&spec, &forecast, rounds, seconds / 6.0)?))
 }
 
 /// Values of the size that the model was trained on.
@@ -102,7 +108,7 @@ fn time_scoring(spec: &Spec, forecast: &Clip, rounds: usize, seconds: f64) -> Re
         for frame in &mut frames {
             frame.stamp(number, f64::NAN);
             number += 1;
-            monitor.push(frame).map_err(|cause| Error::Invalid(cause.to_string()))?;
+            monitor.push(frame.clone(), &[]).map_err(|cause| Error::Invalid(cause.to_string()))?;
             if let Some(request) = monitor.next_request() {
                 monitor.finish(request.answer(|_, clip| {
                     clip.assign(forecast);

@@ -11,7 +11,7 @@ use crate::daemon::{Plan, Purpose};
 use crate::drift::{Baseline, Conditions, Sensitivity};
 use crate::error::Result;
 use crate::evaluate::Evaluation;
-use crate::formats::{self, Trajectory};
+use crate::formats::{self, Part, Trajectory};
 use crate::monitor::Settings;
 
 /// Short data is forecast more often than the baseline's stride, until it gives about this many windows.
@@ -54,7 +54,7 @@ impl Calibrate {
         let conditions = Conditions { dt: task.dt.or(data[0].dt), ..plan.conditions.clone() };
         let settings = Settings { stride: often, ..plan.settings.clone() };
         let mut evaluation = Evaluation::new(task, data, &settings, &conditions.constants)?;
-        evaluation.watch(|binding| plan.alerting.learning(&conditions, (binding, task.window, often)))?;
+        evaluation.watch(|binding| plan.alerting.learning(&conditions, (binding, plan.model.spec(), often)))?;
         let (forecaster, bar) =
             (self.compute.load(&plan.model, &plan.model_path)?, progress_bar(Some(frames), "frames"));
         let outcome = evaluation.run(forecaster, || bar.inc(1));
@@ -75,8 +75,7 @@ impl Calibrate {
             trajectory.stream.calibration.clone_from(&stream.calibration);
             Ok(trajectory)
         };
-        let data = self.data.iter().map(|path| formats::open(path)).collect::<Result<Vec<_>>>()?;
-        data.into_iter().flatten().map(as_source).collect()
+        formats::open_all(&self.data, Part::Real, stream.calibration.as_ref())?.into_iter().map(as_source).collect()
     }
 
     fn show(&self, baseline: &Baseline, output: Output) -> Result<()> {

@@ -4,9 +4,15 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::show::{Output, table};
+use super::bench::measure;
+use super::options::Compute;
+use super::show::{Output, number, table};
 use crate::daemon::Plan;
 use crate::error::{Error, Result};
+use crate::model::Forecaster;
+
+/// How long the model is timed for.
+const TIMING_SECONDS: f64 = 0.3;
 
 /// Check a rig file against its model and this machine, without starting anything.
 #[derive(clap::Args)]
@@ -14,6 +20,8 @@ pub(super) struct Check {
     /// The rig file.
     #[arg(value_name = "RIG.toml")]
     rig: PathBuf,
+    #[command(flatten)]
+    compute: Compute,
 }
 
 impl Check {
@@ -26,9 +34,29 @@ impl Check {
             }
             Err(problems) => return Err(as_error(&problems)),
         };
-        output.result(&json!({"ok": true, "problems": [], "warnings": plan.warnings}), || {
+        let forecaster =
+            Forecaster::new(&plan.model, &self.compute.backend()?).map_err(|error| error.about(&plan.model_path))?;
+        let (timing, score_ms) = measure(forecaster, plan.settings.rounds, TIMING_SECONDS)?;
+        let (source, window_ms) = (&plan.sources[plan.monitored], timing.median_ms + score_ms);
+        let kept =
+            source.stream.calibration.as_ref().and_then(|calibration| calibration.measured.keep_every).unwrap_or(1);
+        let follows_hz = plan.settings.stride as f64 * kept as f64 / window_ms * 1e3;
+        let share = plan.frame_seconds.map(|seconds| (follows_hz * seconds).min(1.0));
+        let verdict = match share {
+            Some(1.0) => ", so every window is forecast".into(),
+            Some(share) if source.transport.can_wait() => {
+                format!(", which is {:.0} % of the rig's rate; the files will wait", 100.0 * share)
+            }
+            Some(share) => {
+                format!(", so only {:.0} % of the windows can be forecast; a longer `stride` would help", 100.0 * share)
+            }
+            None => String::new(),
+        };
+        let speed =
+            format!("{} ms a window: this machine follows {follows_hz:.0} frames a second{verdict}", number(window_ms));
+        output.result(&json!({"ok": true, "problems": [], "warnings": plan.warnings, "window_ms": window_ms, "follows_hz": follows_hz, "share_of_windows": share}), || {
             let warnings: String = plan.warnings.iter().map(|warning| format!("\nnote: {warning}")).collect();
-            format!("{} is ready to run\n{}{warnings}", self.rig.display(), describe(&plan))
+            format!("{} is ready to run\n{}{warnings}", self.rig.display(), describe(&plan, speed))
         })
     }
 }
@@ -44,7 +72,7 @@ pub(super) fn as_error(problems: &[String]) -> Error {
     })
 }
 
-fn describe(plan: &Plan) -> String {
+fn describe(plan: &Plan, speed: String) -> String {
     let (task, settings) = (&plan.model.spec().task, &plan.settings);
     let leads = task.horizon * settings.rounds;
     let mut rows = vec![
@@ -55,7 +83,13 @@ fn describe(plan: &Plan) -> String {
         ],
     ];
     for (index, source) in plan.sources.iter().enumerate() {
-        let role = if index == plan.monitored { "feeds the model" } else { "is not used by the model" };
+        let role = match source.stream.join.filter(|_| index != plan.monitored) {
+            None => "feeds the model".into(),
+            Some(join) if source.stream.channels.iter().any(|name| task.inputs.contains(name)) => {
+                format!("feeds the model, joined by {:?}", join.by).to_lowercase()
+            }
+            Some(_) => "is recorded, and not used by the model".into(),
+        };
         rows.push([
             source.stream.name.clone(),
             format!("{}: {}; {role}", source.transport, source.stream.channels.join(", ")),
@@ -78,5 +112,6 @@ fn describe(plan: &Plan) -> String {
         "recording".into(),
         plan.recordings.as_ref().map_or("is off".into(), |folder| format!("into {}", folder.display())),
     ]);
+    rows.push(["speed".into(), speed]);
     table(rows)
 }

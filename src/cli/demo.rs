@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::check::read_plan;
-use super::options::{Compute, parse_positive, parse_rate};
+use super::options::{Compute, parse_positive};
 use super::run::{Viewer, watch};
 use super::show::{Output, note, number};
 use super::simulate::stream;
@@ -62,12 +62,12 @@ pub(super) struct Demo {
     /// The rig.
     #[arg(long, value_enum, ignore_case = true, default_value = "cylinder")]
     rig: Shipped,
-    /// End after this long, with the change half-way [default: until Ctrl-C, with the change at 15 s].
+    /// Send for this long at `--rate`, with the change half-way [default: until Ctrl-C, with the change at 15 s].
     #[arg(long, value_name = "N", value_parser = parse_positive)]
     seconds: Option<f64>,
     /// Frames a second. The rigs' own rates are 400, and 1000 for the flame.
-    #[arg(long, value_name = "HZ", value_parser = parse_rate, default_value_t = 100.0)]
-    rate: f64,
+    #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u16).range(10..=1000), default_value_t = 100)]
+    rate: u16,
     /// Make the demo's folder in this one [default: the system's temporary folder].
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
@@ -78,8 +78,9 @@ pub(super) struct Demo {
 impl Demo {
     pub fn execute(self, output: Output) -> Result<()> {
         let (backend, (rig, ..)) = (self.compute.backend()?, self.rig.parts());
-        let frames = self.seconds.map(|seconds| ((seconds * self.rate) as usize).max(2));
-        let change = frames.map_or((CHANGE_SECONDS * self.rate).ceil() as usize, |frames| frames / 2);
+        let rate = f64::from(self.rate);
+        let frames = self.seconds.map(|seconds| ((seconds * rate) as usize).max(2));
+        let change = frames.map_or((CHANGE_SECONDS * rate).ceil() as usize, |frames| frames / 2);
         let point = rig.points(&[], |parameter| std::slice::from_ref(&parameter.usual))?.remove(0);
         let (label, re) = (rig.label(&point), point["re"]);
         note(format!("starting the simulated {} rig at {label}, in its lab view", rig.name()));
@@ -96,7 +97,7 @@ impl Demo {
             re * SPEED_CHANGE
         );
         let mut findings = Findings { change: change as i64, ..Findings::default() };
-        let (rate, stopping) = (self.rate, Arc::new(AtomicBool::new(false)));
+        let stopping = Arc::new(AtomicBool::new(false));
         let mut sender = None;
         let outcome =
             watch(plan, backend, (output, LOG_SECONDS), &mut |event| findings.take(event), |viewer: Viewer, stop| {
@@ -174,6 +175,7 @@ struct Findings {
     /// Windows and their summed squared RMSE, before the change and after it.
     sums: [(f64, f64); 2],
     recording: PathBuf,
+    has_baseline: bool,
 }
 
 impl Findings {
@@ -189,11 +191,18 @@ impl Findings {
                     .rmse
                     .inspect(|rmse| (*windows, *squares) = (*windows + 1.0, *squares + rmse * rmse));
             }
+            Event::Summary(summary) => self.has_baseline = summary.baseline.windows_judged > 0,
             _ => {}
         }
     }
 
     fn describe(&self, folder: &Path, rig: Rig) -> String {
+        if !self.has_baseline {
+            return format!(
+                "\nThat was too short to learn a baseline, or to fine-tune on. The recording is in {}",
+                self.recording.display()
+            );
+        }
         let change = match self.sums.map(|(windows, squares)| (windows > 0.0).then(|| (squares / windows).sqrt())) {
             [Some(before), Some(after)] => {
                 format!("\nThe RMSE was {} before the change, and {} after it.", number(before), number(after))

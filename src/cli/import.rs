@@ -101,6 +101,8 @@ impl Import {
             inputs,
             outputs,
             unmeasured,
+            extent: None,
+            units: Default::default(),
         })
     }
 }

@@ -6,10 +6,13 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::show::{Output, listed, note, number, progress_bar, row, table};
+use crate::calibration::Calibration;
 use crate::error::{Error, Result};
 use crate::formats::recording::Recording;
-use crate::formats::{self, FileKind, Trajectory};
+use crate::formats::{self, FileKind, Part, Trajectory};
 use crate::frame::{SequenceCounts, Sequencer, plane};
+use crate::kernels::vectorised;
+use crate::metrics::sum;
 use crate::model::{Model, Scale};
 
 /// Describe a model, a data file or a recording.
@@ -17,18 +20,22 @@ use crate::model::{Model, Scale};
 pub(super) struct Inspect {
     /// What to describe.
     file: PathBuf,
+    /// A calibration whose `[columns]` say what a table's columns are.
+    #[arg(long, value_name = "FILE")]
+    calibration: Option<PathBuf>,
 }
 
 impl Inspect {
     pub fn execute(self, output: Output) -> Result<()> {
         let kind = FileKind::of(&self.file)?;
-        if kind == FileKind::Other {
+        if kind == FileKind::Model || self.file.extension().is_some_and(|extension| extension == "safetensors") {
             return show_model(&Model::open(&self.file)?, output);
         }
         let is_recording = kind == FileKind::Mcap || Recording::is_in(&self.file);
         let recording =
             is_recording.then(|| Recording::open(&self.file)).transpose()?.map(|recording| recording.manifest);
-        let data = formats::open(&self.file)?;
+        let calibration = self.calibration.as_deref().map(Calibration::read).transpose()?;
+        let data = formats::open_with(&self.file, Part::Real, calibration.as_ref())?;
         let survey = Survey::of(&data)?;
         let first = &data[0];
 
@@ -36,7 +43,8 @@ impl Inspect {
             "kind": if is_recording { "recording" } else { "data" },
             "trajectories": data.len(), "frames": survey.frames, "rows": first.grid.rows, "columns": first.grid.columns,
             "dt": first.dt, "missing": survey.missing, "frames_lost": survey.sequence.frames_lost,
-            "channels": survey.channels, "run": recording, "simulated_view": first.view.map(formats::View::name),
+            "channels": survey.channels, "run": recording, "format": first.format, "x": first.measured.x, "y": first.measured.y,
+            "length_unit": first.measured.length_unit, "velocity_unit": first.measured.velocity_unit, "sensors": first.stream.sensors, "simulated_view": first.view.map(formats::View::name),
         });
         survey.channels.iter().for_each(|channel| result[format!("mean_{}", channel.name)] = json!(channel.mean));
         output.result(&result, || {
@@ -47,10 +55,9 @@ impl Inspect {
                     "frames".to_owned(),
                     format!("{}{}", survey.frames, faults.map(|list| format!(" ({list})")).unwrap_or_default()),
                 ],
-                ["grid".into(), format!("{} (rows x columns)", first.grid)],
-                ["time step".into(), describe_step(first.dt)],
                 ["missing".into(), format!("{} cells", survey.missing)],
             ];
+            rows.splice(..0, describe_measured(first));
             rows.extend((data.len() > 1).then(|| ["trajectories".into(), data.len().to_string()]));
             rows.extend(
                 first.view.map(|view| ["simulated".into(), format!("by a virtual rig, in its {} view", view.name())]),
@@ -83,6 +90,28 @@ impl Inspect {
     }
 }
 
+/// Its format, grid, axes, units and time step.
+pub(super) fn describe_measured(data: &Trajectory) -> Vec<[String; 2]> {
+    let measured = &data.measured;
+    let mut rows =
+        vec![["format".into(), data.format.into()], ["grid".into(), format!("{} (rows x columns)", data.grid)]];
+    let unit = measured.length_unit.map_or("a unit that it does not state".into(), |unit| unit.to_string());
+    for (name, ends, way) in [("x", measured.x, "column"), ("y", measured.y, "row")] {
+        rows.extend(ends.map(|[first, last]| {
+            [
+                name.into(),
+                format!("from {} in the first {way} to {} in the last, in {unit}", number(first), number(last)),
+            ]
+        }));
+    }
+    let named =
+        |name: &String| format!("{name} ({})", data.stream.units.get(name).map_or("unit not stated", String::as_str));
+    rows.push(["channels".into(), data.stream.channels.iter().map(named).collect::<Vec<_>>().join(", ")]);
+    rows.extend((!data.stream.sensors.is_empty()).then(|| ["sensors".into(), data.stream.sensors.join(", ")]));
+    rows.push(["time step".into(), describe_step(data.dt)]);
+    rows
+}
+
 fn describe_step(dt: Option<f64>) -> String {
     dt.map_or("unknown".into(), |dt| format!("{} ms ({} Hz)", number(dt * 1e3), number(1.0 / dt)))
 }
@@ -107,6 +136,7 @@ pub(super) fn show_model(model: &Model, output: Output) -> Result<()> {
             ["grid".into(), format!("{} (rows x columns)", task.grid)],
             ["time step".into(), describe_step(task.dt)],
         ];
+        rows.extend(task.extent.map(|extent| ["window".into(), format!("{extent}, in m")]));
         rows.extend(spec.provenance.iter().map(|(key, value)| [key.replace('_', " "), value.clone()]));
         rows.extend(described.sha256.clone().map(|hash| ["sha256".into(), hash]));
 
@@ -115,12 +145,31 @@ pub(super) fn show_model(model: &Model, output: Output) -> Result<()> {
             [("in", &task.inputs, &spec.normaliser.inputs), ("out", &task.outputs, &spec.normaliser.outputs)]
         {
             channels.extend(names.iter().zip(scales).map(|(name, &Scale { mean, deviation })| {
-                let remark = if task.unmeasured.contains(name) { "unmeasured" } else { "" };
+                let remark = if task.unmeasured.contains(name) {
+                    "unmeasured"
+                } else {
+                    task.units.get(name).map_or("", String::as_str)
+                };
                 [name.clone(), role.into(), number(f64::from(mean)), number(f64::from(deviation)), remark.into()]
             }));
         }
         format!("{}\n\n{}", table(rows), table(channels))
     })
+}
+
+/// The least and the most of the valid values, lane by lane so that it vectorises.
+#[inline(always)]
+fn range(values: &[f32]) -> [f32; 2] {
+    let (mut least, mut most, (blocks, rest)) = ([f32::NAN; 16], [f32::NAN; 16], values.as_chunks::<16>());
+    for block in blocks {
+        for ((least, most), value) in least.iter_mut().zip(&mut most).zip(block) {
+            (*least, *most) = (least.min(*value), most.max(*value));
+        }
+    }
+    [
+        least.iter().chain(rest).fold(f32::NAN, |all, value| all.min(*value)),
+        most.iter().chain(rest).fold(f32::NAN, |all, value| all.max(*value)),
+    ]
 }
 
 /// What one pass over the frames shows.
@@ -180,13 +229,11 @@ impl Survey {
         self.frames += 1;
         let mut missing = vec![false; field.len() / self.channels.len()];
         for (index, channel) in self.channels.iter_mut().enumerate() {
-            let (mut count, mut sum, mut least, mut most) = (0, 0.0, f32::NAN, f32::NAN);
-            for (&value, missing) in plane(field, index).iter().zip(&mut missing) {
-                *missing |= value.is_nan();
-                if !value.is_nan() {
-                    (count, sum, least, most) = (count + 1, sum + f64::from(value), least.min(value), most.max(value));
-                }
-            }
+            let values = plane(field, index);
+            missing.iter_mut().zip(values).for_each(|(missing, value)| *missing |= value.is_nan());
+            let count = values.iter().map(|value| u64::from(!value.is_nan())).sum::<u64>();
+            let sum = vectorised!(sum(values, |value| if value.is_nan() { 0.0 } else { value.into() }));
+            let [least, most] = vectorised!(range(values));
             if count > 0 {
                 let earlier = channel.mean.unwrap_or(0.0) * channel.valid as f64;
                 channel.valid += count;

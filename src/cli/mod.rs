@@ -8,6 +8,7 @@ mod demo;
 mod eval;
 mod export;
 mod import;
+mod init;
 mod inspect;
 mod options;
 mod play;
@@ -43,6 +44,7 @@ struct Arguments {
 enum Command {
     Demo(demo::Demo),
     Run(run::Run),
+    Init(init::Init),
     Check(check::Check),
     Calibrate(calibrate::Calibrate),
     Import(import::Import),
@@ -65,6 +67,7 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Demo(command) => command.execute(output),
         Command::Run(command) => return exit_code(command.execute(output)),
+        Command::Init(command) => command.execute(output),
         Command::Check(command) => command.execute(output),
         Command::Calibrate(command) => command.execute(output),
         Command::Import(command) => command.execute(output),

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::show::note;
-use crate::calibration::Calibration;
 use crate::error::{Error, Result, bail};
 use crate::formats::{self, Part, Trajectory};
 use crate::kernels::Isa;
@@ -68,14 +67,9 @@ pub(super) struct DataOptions {
 impl DataOptions {
     /// At least one trajectory for each path.
     pub fn open(&self, paths: &[PathBuf], part: Part) -> Result<Vec<Trajectory>> {
-        let data = paths.iter().map(|path| formats::open_part(path, part)).collect::<Result<Vec<_>>>()?;
-        let prepare = |mut trajectory: Trajectory| {
-            if let Some(path) = self.calibration.as_ref().filter(|_| !trajectory.is_simulation()) {
-                trajectory.stream.calibration = Some(Calibration::read(path, &trajectory.stream.channels)?);
-            }
-            Ok(trajectory.subsampled(self.subsample))
-        };
-        data.into_iter().flatten().map(prepare).collect()
+        let calibration = self.calibration.as_deref().map(formats::read_calibration).transpose()?;
+        let data = formats::open_all(paths, part, calibration.as_ref())?;
+        Ok(data.into_iter().map(|trajectory| trajectory.subsampled(self.subsample)).collect())
     }
 
     pub fn constants(&self) -> BTreeMap<String, f32> {
@@ -99,6 +93,9 @@ pub(super) struct Sending {
     /// Send to this serial port instead.
     #[arg(long, value_name = "PORT", conflicts_with_all = ["connect", "key", "config"])]
     serial: Option<String>,
+    /// Send to a `tcp` source at this address instead.
+    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["connect", "key", "config", "serial"])]
+    tcp: Option<String>,
     /// The serial port's rate.
     #[arg(long, requires = "serial", default_value_t = 115_200)]
     baud: u32,
@@ -111,9 +108,10 @@ impl Sending {
     pub fn destination(&self, default_key: &str) -> Destination {
         let endpoints =
             Endpoints { connect: vec![self.connect.clone()], config: self.config.clone(), listen: Vec::new() };
-        match &self.serial {
-            Some(port) => Destination::Serial(vec![port.clone()], self.baud),
-            None => Destination::Zenoh(endpoints, vec![self.key.as_deref().unwrap_or(default_key).to_owned()]),
+        match (&self.serial, &self.tcp) {
+            (Some(port), _) => Destination::Serial(vec![port.clone()], self.baud),
+            (_, Some(address)) => Destination::Tcp(address.clone()),
+            _ => Destination::Zenoh(endpoints, vec![self.key.as_deref().unwrap_or(default_key).to_owned()]),
         }
     }
 }

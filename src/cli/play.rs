@@ -7,15 +7,19 @@ use serde_json::json;
 use super::options::{SLOWEST_RATE, Sending, parse_count, parse_name};
 use super::show::{Output, note, progress_bar};
 use super::signals::polling_for_stop;
+use crate::calibration::Calibration;
 use crate::error::{Error, Result};
-use crate::formats::{self, Trajectory};
+use crate::formats::{self, Part, Trajectory};
 use crate::send::{Pacer, Transmitter};
 
-/// Send stored data as a rig would, over zenoh or a serial port.
+/// Send stored data as a rig would, over zenoh, TCP or a serial port.
 #[derive(clap::Args)]
 pub(super) struct Play {
-    /// An HDF5 or NPY file, a recording, or a folder of them.
+    /// An HDF5 or NPY file, a recording, a folder of them, or a folder of exports.
     data: PathBuf,
+    /// A calibration, for its `[columns]` and its `rate`. The frames are sent raw.
+    #[arg(long, value_name = "FILE")]
+    calibration: Option<PathBuf>,
     /// Send these channels only, in this order.
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = parse_name)]
     channels: Option<Vec<String>>,
@@ -28,11 +32,15 @@ pub(super) struct Play {
 
 impl Play {
     pub fn execute(self, output: Output) -> Result<()> {
-        let data = formats::open(&self.data)?;
+        let calibration = self.calibration.as_deref().map(Calibration::read).transpose()?;
+        let data = formats::open_with(&self.data, Part::Real, calibration.as_ref())?;
+        let declared = data[0].stream.calibration.as_ref().and_then(|calibration| calibration.measured.rate);
         let channels = self.channels.clone().unwrap_or_else(|| data[0].stream.channels.clone());
         let data =
             data.into_iter().map(|trajectory| trajectory.with_channels(&channels)).collect::<Result<Vec<_>>>()?;
-        let Some(rate) = self.sending.rate.or(data[0].dt.map(f64::recip)).filter(|&rate| rate >= SLOWEST_RATE) else {
+        let Some(rate) =
+            self.sending.rate.or(declared).or(data[0].dt.map(f64::recip)).filter(|&rate| rate >= SLOWEST_RATE)
+        else {
             return Err(Error::file(&self.data, "holds no usable times, so give `--rate`"));
         };
         let (frames, seconds) = polling_for_stop(|stopped| {

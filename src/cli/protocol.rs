@@ -133,7 +133,7 @@ impl Protocol {
     fn task(&self, mut design: Design, simulated: &mut Vec<Trajectory>, real: &Trajectory) -> Result<Task> {
         if let Some(step) = simulated[0].grid.step_to(real.grid).filter(|_| design.preset.is_none()) {
             note(format!(
-                "note: taking every {step}. row and column of the simulation, for the real data's {} grid",
+                "note: taking one row and column in {step} of the simulation, for the real data's {} grid",
                 real.grid
             ));
             *simulated = simulated.drain(..).map(|trajectory| trajectory.subsampled(step)).collect();

@@ -13,7 +13,7 @@ use super::status::Screen;
 use crate::alert::AlertKind;
 use crate::daemon::{self, Plan};
 use crate::error::{Error, Result, bail};
-use crate::event::{Encoded, Event, Traffic};
+use crate::event::{Encoded, Event, Health, Traffic};
 use crate::model::Backend;
 use crate::queue;
 
@@ -33,7 +33,7 @@ pub(super) struct Run {
     /// The rig file.
     #[arg(value_name = "RIG.toml")]
     rig: PathBuf,
-    /// Exit with 3 after any alert of these kinds. With drift, a run that ends without a baseline fails too.
+    /// Exit with 3 after any alert of these kinds. With drift, a run in which it could not be judged fails too.
     #[arg(long, value_name = "KINDS", value_enum, value_delimiter = ',', ignore_case = true)]
     fail_on: Vec<AlertKind>,
     #[command(flatten)]
@@ -45,21 +45,24 @@ impl Run {
         let (backend, mut end) = (self.compute.backend()?, None);
         let mut keep_summary = |event: &Event| {
             if let Event::Summary(summary) = event {
-                end = Some((
-                    summary.alerts.clone(),
-                    summary.baseline.learning.is_some() || summary.findings.report.windows == 0,
-                ));
+                end = Some(summary.clone());
             }
         };
         watch(read_plan(&self.rig)?, backend, (output, LOG_SECONDS), &mut keep_summary, |_, stop| Ok(stop))?;
-        let (alerts, unjudged) = end.unwrap_or_default();
-        if let Some(kind) = self.fail_on.iter().find(|kind| alerts.contains_key(kind)) {
+        let Some(summary) = end else { return Ok(ExitCode::SUCCESS) };
+        let unjudged = match summary.state {
+            _ if summary.findings.report.windows == 0 => Some("no window was scored"),
+            _ if summary.baseline.learning.is_some() => {
+                Some("it ended before a baseline was learnt; `wakecast calibrate` makes one")
+            }
+            Health::BadData => Some("it ended under a `data` alert"),
+            _ => (summary.baseline.windows_judged == 0).then_some("no window was sound"),
+        };
+        if let Some(kind) = self.fail_on.iter().find(|kind| summary.alerts.contains_key(kind)) {
             note(format!("failing, since there was a `{}` alert", kind.name()));
             return Ok(ALERTED.into());
-        } else if unjudged && self.fail_on.contains(&AlertKind::Drift) {
-            bail!(
-                "drift was never judged: the run ended before it had a baseline and a window; `wakecast calibrate` makes a baseline"
-            );
+        } else if let Some(cause) = unjudged.filter(|_| self.fail_on.contains(&AlertKind::Drift)) {
+            bail!("drift could not be judged: {cause}");
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -114,7 +114,7 @@ impl Simulate {
         match (&mut destination, self.rig == Rig::Driven, &self.actuator_serial) {
             (Destination::Zenoh(_, keys), true, _) => keys.push(self.actuator_key.clone()),
             (Destination::Serial(ports, _), true, Some(port)) => ports.push(port.clone()),
-            (Destination::Serial(..), true, None) => note("note: without `--actuator-serial`, that signal is not sent"),
+            (_, true, _) => note("note: the actuator's signal is sent only over zenoh, or with `--actuator-serial`"),
             (_, false, Some(_)) => bail!("only the driven rig has an actuator"),
             (_, false, None) => {}
         }

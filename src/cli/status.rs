@@ -132,8 +132,8 @@ fn describe_status(status: &Status, recording: bool, trend: &VecDeque<Option<f64
             SourceState::NoData => "NO DATA".into(),
             SourceState::BadPayload => "BAD MESSAGES".into(),
         };
-        let faults =
-            listed(&[(source.frames_lost, "lost"), (source.bad_messages, "bad")]).map(|list| format!(", {list}"));
+        let faults = listed(&[(source.frames_lost, "lost"), (source.bad_messages, "bad"), (source.waiting, "waiting")])
+            .map(|list| format!(", {list}"));
         rows.push([
             source.name.clone(),
             format!("{state}; {} received{}", source.frames_received, faults.unwrap_or_default()),
@@ -175,7 +175,7 @@ fn dropped(Traffic { dropped, .. }: &Traffic) -> Option<String> {
         (dropped.recorder, "before the disk"),
         (dropped.monitor, "before scoring"),
         (dropped.publisher, "before zenoh"),
-        (dropped.notifications, "alerts before the webhook or command"),
+        (dropped.notifications, "that the webhook or command did not take"),
         (dropped.output, "before this output"),
     ])
 }

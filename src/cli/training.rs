@@ -107,9 +107,8 @@ impl TrainingOptions {
         if beside.is_dir() {
             return Err(Error::file(beside, "is a folder; name the model file to write"));
         }
-        data.iter_mut().for_each(|trajectory| trajectory.dt = self.dt.or(trajectory.dt));
-        let task =
-            Task { dt: self.dt.or(task.dt).or(data.iter().find_map(|trajectory| trajectory.dt)), ..task.clone() };
+        data.iter_mut().for_each(|trajectory| trajectory.dt = trajectory.dt.filter(|_| self.dt.is_none()));
+        let task = Task { dt: self.dt.or(task.dt).or(data.iter().find_map(Trajectory::time_step)), ..task.clone() };
         let (cache, constants): (_, BTreeMap<_, _>) =
             (Cache { memory_bytes: (self.cache_memory as usize) << 20, folder }, self.data.constants());
         let bar = progress_bar(data.iter().map(|trajectory| trajectory.frames).sum(), "frames");

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use crate::drift::{Baseline, Conditions, Inspector, Learner, Sensitivity, Skill};
 use crate::error::{Result, bail};
+use crate::model::Spec;
 use crate::monitor::{Binding, Sentinel, Start};
 use crate::notify::Receiver;
 
@@ -14,8 +15,8 @@ const LEARNING_WINDOWS: usize = 200;
 /// No baseline takes more windows, which bounds the memory.
 const MOST_WINDOWS: usize = 100_000;
 
-/// What a monitor follows: its binding, the model's frames in, and its stride.
-type Monitored<'a> = (&'a Binding, usize, usize);
+/// What a monitor follows: its binding, its model and its stride.
+type Monitored<'a> = (&'a Binding, &'a Spec, usize);
 
 /// The keys of `[alerts]`.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -102,10 +103,13 @@ impl Alerting {
         start: Start,
         sensitivity: Sensitivity,
         conditions: &Conditions,
-        (binding, window, stride): Monitored,
+        (binding, spec, stride): Monitored,
     ) -> Sentinel {
-        let inspector =
-            Inspector::new(binding.scored_channels(), self.min_valid.unwrap_or(0.8), window + conditions.leads);
+        let inspector = Inspector::new(
+            binding.expected_sizes(&spec.normaliser.outputs),
+            self.min_valid.unwrap_or(0.8),
+            spec.task.window + conditions.leads,
+        );
         Sentinel::new(start, sensitivity, inspector, Skill::new(conditions.leads, stride))
     }
 }

@@ -13,7 +13,9 @@ use crate::wire::{BadMessage, Message};
 
 /// What the run's loop gets from the source with this index.
 pub(super) enum Input {
-    Frame(usize, Arc<Message>),
+    /// With the values of any sensors that were stored with it.
+    Frame(usize, Arc<Message>, Vec<f32>),
+    Note(String),
     Bad(usize, BadMessage),
     End(Result<Vec<String>>),
 }
@@ -28,7 +30,7 @@ pub(super) struct Tally {
 pub(super) struct Intake {
     pub source: usize,
     pub channels: usize,
-    /// Only the source that feeds the model has a set grid.
+    /// Only the sources that feed the model have a set grid.
     pub grid: Option<Grid>,
     pub tally: Arc<Tally>,
     pub recorder: Option<Inlet>,
@@ -39,13 +41,15 @@ pub(super) struct Intake {
 impl Intake {
     pub fn into_sink(self) -> Sink {
         Box::new(move |arrival| match arrival {
-            Arrival::Message(message) => self.take(Arc::new(message)),
+            Arrival::Message(message) => self.take(Arc::new(message), Vec::new()),
+            Arrival::Joined(message, sensors) => self.take(Arc::new(message), sensors),
+            Arrival::Note(text) => self.inputs.send(Input::Note(text), 0, self.when_full),
             Arrival::Bad(cause) => self.refuse(cause),
             Arrival::End(outcome) => self.inputs.send(Input::End(outcome), 0, WhenFull::Wait),
         })
     }
 
-    fn take(&self, message: Arc<Message>) {
+    fn take(&self, message: Arc<Message>, sensors: Vec<f32>) {
         let fit = message.layout().fits(self.channels, self.grid);
         // A frame of the wrong shape is still a measurement, and the mistake may be the rig file's.
         if let Some(recorder) = &self.recorder {
@@ -58,7 +62,7 @@ impl Intake {
             Ok(()) => {
                 self.tally.frames.fetch_add(1, Ordering::Relaxed);
                 let bytes = message.bytes().len();
-                self.inputs.send(Input::Frame(self.source, message), bytes, self.when_full);
+                self.inputs.send(Input::Frame(self.source, message, sensors), bytes, self.when_full);
             }
             Err(cause) => self.refuse(cause),
         }

@@ -6,8 +6,8 @@
 //!                          -> recorder, zenoh, terminal, webhook
 //! ```
 //!
-//! With live sources nothing waits for anything after it: a full queue drops and counts. With a file,
-//! everything waits, and nothing is skipped.
+//! With live sources nothing waits for anything after it: a full queue drops and counts. Files can wait,
+//! so they do, and nothing is skipped.
 
 mod alerting;
 mod intake;
@@ -16,6 +16,7 @@ mod outputs;
 mod plan;
 mod rig;
 mod run;
+mod sources;
 mod watch;
 mod worker;
 
@@ -27,23 +28,27 @@ use zenoh::Session;
 use crate::error::{Error, Result};
 use crate::event::{Encoded, Event, Ready};
 use crate::formats::recording::{self, Manifest};
-use crate::frame::Sequencer;
+use crate::frame::{Grid, Sequencer};
 use crate::model::{self, Backend};
 use crate::notify::Notifier;
 use crate::publish::{KEY_ROOT, Publisher};
 use crate::queue::{self, WhenFull};
 use crate::record::{Preamble, Recorder};
-use crate::source::{FileSource, SerialSource, Sink, Source, ZenohSource};
+use crate::source::{FileSource, FolderSource, SerialSource, Sink, Source, TcpSource, ZenohSource};
 pub use alerting::Alerting;
 use intake::Intake;
 use outputs::Outputs;
-pub use plan::{Plan, Purpose, SourcePlan, Transport};
-use run::{Run, Watched};
+pub use plan::{Plan, Purpose};
+use run::{Arrivals, Run, Watched};
+pub use sources::{SourcePlan, Transport};
 use watch::Watch;
 use worker::Worker;
 
 /// Frames that may wait for the monitor: two seconds at the rates that it is built for.
 const INPUT_QUEUE_BYTES: usize = 64 << 20;
+
+/// Those that could as well wait on the disk.
+const STORED_QUEUE_BYTES: usize = 4 << 20;
 
 /// Runs until `stop` completes or a file source ends. Every event is sent to `viewer`, the summary last.
 ///
@@ -71,21 +76,28 @@ pub async fn run(
     let notifier = Notifier::start(&plan.alerting.receivers(), &plan.name)?;
     let mut outputs = Outputs { recorder, zenoh, notifier, viewer, when_full, episodes: Default::default() };
 
-    let (inputs, arrivals) = queue::bounded(INPUT_QUEUE_BYTES);
+    let ((inputs, live), (stored_inputs, stored)) =
+        (queue::bounded(INPUT_QUEUE_BYTES), queue::bounded(STORED_QUEUE_BYTES));
     let (mut watched, mut sources) = (Vec::new(), Vec::new());
     for (index, source) in plan.sources.iter().enumerate() {
+        let is_sensor = source.stream.channels.iter().any(|name| task.inputs.contains(name));
         let intake = Intake {
             source: index,
             channels: source.stream.channels.len(),
-            grid: (index == plan.monitored).then_some(task.grid),
+            grid: if index == plan.monitored {
+                source.stream.measured_grid().or(Some(task.grid))
+            } else {
+                is_sensor.then_some(Grid { rows: 1, columns: 1 })
+            },
             tally: Arc::default(),
             recorder: outputs.recorder.as_ref().map(|recorder| recorder.inlet.clone()),
-            inputs: inputs.clone(),
-            when_full,
+            inputs: if source.transport.can_wait() { &stored_inputs } else { &inputs }.clone(),
+            when_full: if source.transport.can_wait() { WhenFull::Wait } else { WhenFull::Drop },
         };
         watched.push(Watched {
             watch: Watch::new(&source.stream.name, source.silence, Instant::now()),
             tally: intake.tally.clone(),
+            can_wait: source.transport.can_wait(),
             sequencer: (index != plan.monitored).then(|| Sequencer::new(source.stream.counter_bits)),
         });
         sources.push(start_source(
@@ -106,8 +118,8 @@ pub async fn run(
         publishes: outputs.zenoh.is_some().then_some(plan.prefix),
     }));
     plan.warnings.into_iter().for_each(|message| outputs.emit(Event::Notice { message }));
-    Run::new(plan.monitor, worker, watched, outputs, inputs, task.dt.filter(|_| !replay))
-        .until(stop, arrivals, sources)
+    Run::new((plan.monitor, plan.joiner), worker, watched, outputs, inputs, plan.frame_seconds.filter(|_| !replay))
+        .until(stop, Arrivals { live, stored }, sources)
         .await
 }
 
@@ -158,7 +170,11 @@ fn start_source(plan: &Plan, transport: &Transport, session: Option<&Session>, s
             let session = session.expect("a zenoh source makes the session a must");
             Box::new(ZenohSource::start(session, key, keys.chain([KEY_ROOT.to_owned()]).collect(), sink)?)
         }
-        Transport::Serial(port, baud) => Box::new(SerialSource::start(port.clone(), *baud, sink)?),
+        Transport::Serial(port, baud, lines) => {
+            Box::new(SerialSource::start(port.clone(), *baud, lines.clone(), sink)?)
+        }
+        Transport::Tcp(address) => Box::new(TcpSource::start(*address, sink)?),
+        Transport::Folder(following) => Box::new(FolderSource::start((**following).clone(), sink)?),
         Transport::File(data) => Box::new(FileSource::start(data.clone(), sink)?),
     })
 }

@@ -2,24 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
 
 use super::Alerting;
-use super::rig::{Rig, SourceKeys, SourceKind};
-use crate::calibration::Calibration;
+use super::rig::{Rig, SourceKind, check_name, safe_name};
+use super::sources::{Section, SourcePlan, Transport, check_together};
+use crate::calibration::Measured;
 use crate::drift::{Baseline, Conditions};
 use crate::error::{Error, Result, bail};
-use crate::formats::{self, Stream, Trajectory};
-use crate::frame::channel_names_fault;
+use crate::formats;
+use crate::join::{JoinBy, Joiner};
 use crate::model::{Model, Task};
-use crate::monitor::{Binding, Monitor, Settings, adapt_stored};
-use crate::network::{Endpoints, check_key};
+use crate::monitor::{Binding, Monitor, Settings};
+use crate::network::Endpoints;
 use crate::publish::KEY_ROOT;
+use crate::wire::Message;
 
 pub(super) const DEFAULT_LISTEN: &str = "tcp/127.0.0.1:7447";
-const DEFAULT_BAUD: u32 = 115_200;
-const DEFAULT_SILENCE_SECONDS: f64 = 2.0;
-const MAX_SOURCES: usize = 64;
 
 /// What a rig file is read for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,41 +58,13 @@ pub struct Plan {
     /// What works, but may not be what the user meant.
     pub warnings: Vec<String>,
     pub(super) recording_limit: u64,
+    /// The time between the monitored source's messages, as its calibration or the model has it.
+    pub frame_seconds: Option<f64>,
     pub(super) monitor: Monitor,
+    pub(super) joiner: Joiner<Arc<Message>>,
     pub(super) rig_file: String,
     /// Whether the run can do without zenoh, since the rig file does not ask for it.
     pub(super) zenoh_optional: bool,
-}
-
-/// One source.
-pub struct SourcePlan {
-    /// Its name and channels.
-    pub stream: Stream,
-    /// How its frames arrive.
-    pub transport: Transport,
-    pub(super) silence: Duration,
-}
-
-/// How frames arrive.
-pub enum Transport {
-    /// On this zenoh key.
-    Zenoh(String),
-    /// On this serial port, at this baud rate.
-    Serial(String, u32),
-    /// From stored data.
-    File(Vec<Trajectory>),
-}
-
-impl std::fmt::Display for Transport {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Zenoh(key) => write!(f, "zenoh key {key}"),
-            Self::Serial(port, baud) => write!(f, "serial port {port} at {baud} baud"),
-            Self::File(data) => {
-                write!(f, "file {}{}", data[0].path.display(), if data.len() > 1 { " and more" } else { "" })
-            }
-        }
-    }
 }
 
 /// Collects problems, so that a user can mend them all at once.
@@ -144,12 +115,16 @@ impl Plan {
 
         let planned = rig.source.iter().enumerate();
         let planned = planned.map(|(index, keys)| {
-            problems.check(&format!("source {}", index + 1), plan_source(keys, task.as_ref(), &rig, purpose))
+            problems.check(
+                &format!("source {}", index + 1),
+                Section { keys, task: task.as_ref(), rig: &rig, purpose }.plan(),
+            )
         });
-        let sources = planned.collect::<Vec<_>>().into_iter().collect::<Option<Vec<_>>>()?;
-        problems.check("", check_together(&sources))?;
+        let mut sources = planned.collect::<Vec<_>>().into_iter().collect::<Option<Vec<_>>>()?;
+        problems.check("", check_together(&sources)).or((!sources.is_empty()).then_some(()))?;
         let (model, task) = (model?, task?);
-        let (monitored, binding, constants) = problems.check("", bind(&task, &sources, &rig.constants))?;
+        let Bound { monitored, binding, constants, joiner } =
+            problems.check("", bind(&task, &mut sources, &rig.constants))?;
         let stride = rig.stride.unwrap_or(task.horizon).max(1);
         let settings = Settings { stride, rounds: rig.rounds.unwrap_or(1).max(1), probes: rig.probes.clone() };
         let (mut monitor, stream) =
@@ -158,8 +133,8 @@ impl Plan {
             model_sha256: problems.check("`model`", model.sha256())?.unwrap_or_default(),
             operating_point: rig.operating_point.clone(),
             constants,
-            calibration: stream.calibration.clone().unwrap_or_default(),
-            channels: binding.scored_channels().iter().map(|&channel| stream.channels[channel].clone()).collect(),
+            calibration: binding.calibrator.fingerprint,
+            channels: binding.scored_channels().iter().map(|&channel| binding.names[channel].clone()).collect(),
             grid: task.grid,
             leads: task.horizon * settings.rounds,
             // Windows that overlap by much say little more than one of them.
@@ -172,15 +147,24 @@ impl Plan {
         let warnings = [
             baseline_warnings(baseline.as_ref(), stride, rig.alerts.false_alarm_hours),
             warnings(&rig, &task, &sources[monitored]),
+            rough_joins(&task, &sources, monitored),
         ]
         .concat();
         let (name, ()) = name.zip(alerting)?;
         monitor.watch(
             problems
-                .check("`[alerts]`", rig.alerts.watching(baseline, &conditions, (&binding, task.window, stride)))?,
+                .check("`[alerts]`", rig.alerts.watching(baseline, &conditions, (&binding, model.spec(), stride)))?,
         );
+        let calibration = stream.calibration.clone().unwrap_or_default();
+        let frame_seconds = calibration
+            .measured
+            .rate
+            .map(f64::recip)
+            .or(task.dt.zip(calibration.time_step(Some(1.0))).map(|(dt, factor)| dt / factor));
         Some(Self {
             monitor,
+            joiner,
+            frame_seconds,
             warnings,
             conditions,
             prefix: format!("{KEY_ROOT}/{name}"),
@@ -219,158 +203,58 @@ fn endpoints(rig: &Rig) -> (Option<Endpoints>, bool) {
     (endpoints, rig.zenoh.is_none() && !has(SourceKind::Zenoh))
 }
 
-fn plan_source(keys: &SourceKeys, task: Option<&Task>, rig: &Rig, purpose: Purpose) -> Result<SourcePlan> {
-    let kind = format!("{:?}", keys.kind).to_lowercase();
-    let given = [
-        ("key", keys.key.is_some(), SourceKind::Zenoh),
-        ("port", keys.port.is_some(), SourceKind::Serial),
-        ("baud", keys.baud.is_some(), SourceKind::Serial),
-        ("path", keys.path.is_some(), SourceKind::File),
-    ];
-    if let Some((key, ..)) = given.iter().find(|&&(_, given, owner)| given && owner != keys.kind) {
-        bail!("`{key}` has no meaning for a {kind} source");
-    }
-    let needs = |key: &str| Error::Invalid(format!("a {kind} source needs `{key}`"));
-    let mut stream = Stream { units: keys.units.clone(), counter_bits: keys.counter_bits, ..Stream::default() };
-    // Left out, they are what the model needs and no constant supplies.
-    let needed = task
-        .map(Task::measured_inputs)
-        .unwrap_or_default()
-        .into_iter()
-        .filter(|name| !rig.constants.contains_key(name));
-    stream.channels = keys.channels.clone().unwrap_or_else(|| needed.collect());
-    if let Some(fault) = channel_names_fault(&stream.channels) {
-        bail!("`channels`: {fault}");
-    }
-
-    let (transport, default_name) = match keys.kind {
-        SourceKind::Zenoh => {
-            let key = keys.key.clone().ok_or_else(|| needs("key"))?;
-            check_key(&key).map_err(|error| Error::Invalid(format!("`key`: {error}")))?;
-            (Transport::Zenoh(key.clone()), key)
-        }
-        SourceKind::Serial => {
-            let port = keys.port.clone().ok_or_else(|| needs("port"))?;
-            if purpose == Purpose::Running {
-                check_port(&port, keys.baud)?;
-            }
-            let name = port.rsplit(['/', '\\']).next().unwrap_or_default().to_owned();
-            (Transport::Serial(port, keys.baud.unwrap_or(DEFAULT_BAUD)), format!("serial-{name}"))
-        }
-        SourceKind::File => {
-            let data = open_stored(keys.path.as_ref().ok_or_else(|| needs("path"))?, keys.channels.as_deref(), task)?;
-            let stored = data[0].stream.clone();
-            stream = Stream {
-                units: stored
-                    .units
-                    .into_iter()
-                    .filter(|(name, _)| stored.channels.contains(name))
-                    .chain(stream.units)
-                    .collect(),
-                counter_bits: stream.counter_bits.or(stored.counter_bits),
-                channels: stored.channels,
-                calibration: stored.calibration,
-                ..stream
-            };
-            (Transport::File(data), "file".to_owned())
-        }
-    };
-    stream.name = keys.name.clone().map_or(Ok(safe_name(&default_name)), check_name)?;
-    if keys.channels.as_ref().is_some_and(Vec::is_empty) {
-        bail!("`channels` is empty");
-    }
-    if let Some(name) = stream.units.keys().find(|name| task.is_some() && !stream.channels.contains(name)) {
-        bail!("`units` names `{name}`, but the channels are {}", stream.channels.join(", "));
-    }
-    if let Some(path) = keys.calibration.as_ref().filter(|_| !stream.channels.is_empty()) {
-        stream.calibration = Some(Calibration::read(path, &stream.channels)?);
-    }
-    if stream.counter_bits.is_some_and(|bits| !(8..=63).contains(&bits)) {
-        bail!("`counter_bits` must be from 8 to 63");
-    }
-    // A slow rig is not silent between its frames.
-    let usual = DEFAULT_SILENCE_SECONDS.max(5.0 * task.and_then(|task| task.dt).unwrap_or(0.0));
-    let silence =
-        Duration::try_from_secs_f64(keys.silence_seconds.unwrap_or(usual)).ok().filter(|silence| !silence.is_zero());
-    let Some(silence) = silence else { bail!("`silence_seconds` must be a positive number") };
-    Ok(SourcePlan { stream, transport, silence })
+/// How the sources meet the model.
+struct Bound {
+    monitored: usize,
+    binding: Binding,
+    constants: BTreeMap<String, f32>,
+    joiner: Joiner<Arc<Message>>,
 }
 
-/// Every trajectory under `path`, all with the same channels.
-fn open_stored(path: &Path, channels: Option<&[String]>, task: Option<&Task>) -> Result<Vec<Trajectory>> {
-    let (mut channels, mut data) = (channels.map(<[String]>::to_vec), Vec::new());
-    for mut trajectory in formats::open(path)? {
-        if let Some(channels) = &channels {
-            trajectory = trajectory.with_channels(channels)?;
-        }
-        if let Some(task) = task {
-            trajectory = adapt_stored(task, trajectory)?;
-        }
-        channels.get_or_insert_with(|| trajectory.stream.channels.clone());
-        data.push(trajectory);
-    }
-    Ok(data)
+fn is_used(task: &Task, name: &String) -> bool {
+    task.inputs.contains(name) || task.outputs.contains(name)
 }
 
-/// Opening a port resets some boards, so this only looks for it.
-fn check_port(port: &str, baud: Option<u32>) -> Result<()> {
-    if baud == Some(0) {
-        bail!("`baud` must be positive");
-    }
-    if cfg!(unix) && !Path::new(port).exists() {
-        bail!("`port`: {port} does not exist; is the device plugged in?");
-    }
-    if cfg!(unix) && (Path::new(port).is_dir() || Path::new(port).is_file()) {
-        bail!("`port`: {port} is not a device");
-    }
-    Ok(())
-}
-
-fn check_together(sources: &[SourcePlan]) -> Result<()> {
-    if !(1..=MAX_SOURCES).contains(&sources.len()) {
-        bail!("a rig needs 1 to {MAX_SOURCES} `[[source]]` sections, and this has {}", sources.len());
-    }
-    if sources.len() > 1 && sources.iter().any(|source| matches!(source.transport, Transport::File(_))) {
-        bail!("a `file` source must be the only source");
-    }
-    for (index, source) in sources.iter().enumerate() {
-        for (earlier_index, earlier) in sources[..index].iter().enumerate() {
-            let both = format!("sources {} and {}", earlier_index + 1, index + 1);
-            if let Some(name) = source.stream.channels.iter().find(|name| earlier.stream.channels.contains(name)) {
-                bail!("{both} both have channel `{name}`; name each source's own under `channels`");
-            }
-            if source.stream.name.eq_ignore_ascii_case(&earlier.stream.name) {
-                bail!("{both} are both called \"{}\"; give each its own `name`", source.stream.name);
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Picks the source with most of the model's channels, and binds it.
-fn bind(
-    task: &Task,
-    sources: &[SourcePlan],
-    constants: &BTreeMap<String, f32>,
-) -> Result<(usize, Binding, BTreeMap<String, f32>)> {
+/// Picks the source with most of the model's outputs, and makes sensors of the others that it uses.
+fn bind(task: &Task, sources: &mut [SourcePlan], constants: &BTreeMap<String, f32>) -> Result<Bound> {
     let known = |source: &SourcePlan| {
-        source.stream.channels.iter().filter(|name| task.inputs.contains(name) || task.outputs.contains(name)).count()
+        let count = |names: &[String]| source.stream.channels.iter().filter(|name| names.contains(name)).count();
+        (count(&task.outputs), count(&task.inputs))
     };
-    let (index, source) =
-        sources.iter().enumerate().rev().max_by_key(|(_, source)| known(source)).expect("there is a source");
-    let mut all = constants.clone();
-    if let Transport::File(data) = &source.transport {
+    let monitored = (0..sources.len()).rev().max_by_key(|&index| known(&sources[index])).expect("there is a source");
+    let in_source = |error| Error::Invalid(format!("source {}: {error}", monitored + 1));
+    let wanted = |stream: &formats::Stream| stream.channels.iter().any(|name| is_used(task, name));
+    let (joiner, sensors) = formats::joiner(sources.iter().map(|source| &source.stream), monitored, wanted)?;
+    let SourcePlan { stream, transport, .. } = &mut sources[monitored];
+    let mut constants = constants.clone();
+    if let Transport::File(data) = transport {
+        let first = data[0].constants_for(&task.inputs, &constants);
         for trajectory in data {
-            Binding::of_stored(task, trajectory, constants)?;
-            if trajectory.constants_for(&task.inputs, constants) != data[0].constants_for(&task.inputs, constants) {
+            Binding::of_stored(task, trajectory, &constants)?;
+            if trajectory.constants_for(&task.inputs, &constants) != first {
                 bail!("{} has other constants than the files before it", trajectory.path.display());
             }
         }
-        all = data[0].constants_for(&task.inputs, constants);
+        constants = first;
+    } else {
+        let calibration = stream
+            .calibration
+            .take()
+            .map(|calibration| calibration.completed(&Measured::default(), Some(task.target())));
+        (stream.calibration, stream.sensors) = (calibration.transpose().map_err(in_source)?, sensors);
     }
-    let binding = Binding::new(task, &source.stream, &all)
-        .map_err(|error| Error::Invalid(format!("source {}: {error}", index + 1)))?;
-    Ok((index, binding, all))
+    Ok(Bound { monitored, binding: Binding::new(task, stream, &constants).map_err(in_source)?, constants, joiner })
+}
+
+fn rough_joins(task: &Task, sources: &[SourcePlan], monitored: usize) -> Vec<String> {
+    let others = sources.iter().enumerate().filter(|&(index, _)| index != monitored).map(|(_, source)| &source.stream);
+    let rough = others.filter(|stream| stream.join.is_some_and(|join| join.by == JoinBy::Arrival));
+    rough
+        .map(|stream| {
+            let use_ = if stream.channels.iter().any(|name| is_used(task, name)) { "" } else { "in exports, " };
+            format!("{use_}{} is joined to the frames by arrival, which is only approximate; a shared `frame` counter is exact", stream.name)
+        })
+        .collect()
 }
 
 fn baseline_warnings(baseline: Option<&Baseline>, stride: usize, hours: Option<f64>) -> Vec<String> {
@@ -401,7 +285,9 @@ fn warnings(rig: &Rig, task: &Task, monitored: &SourcePlan) -> Vec<String> {
         (Transport::File(data), dt) => {
             warnings.extend(data.iter().find_map(|trajectory| trajectory.time_step_fault(dt)))
         }
-        (Transport::Serial(port, baud), Some(dt)) => {
+        (Transport::Folder(following), Some(dt)) if following.measured.rate.is_none() => warnings.push(format!(
+            "files do not tell their frame rate, and the model's is {:.0} Hz; give yours as `[measured] rate` in the calibration, to have it checked", 1.0 / dt)),
+(Transport::Serial(port, baud, _), Some(dt)) => {
             // Ten bits a byte; the smallest sample is one byte.
             let most = f64::from(*baud) / 10.0 / (task.grid.cells() * monitored.stream.channels.len()) as f64;
             if most < 1.0 / dt {
@@ -423,20 +309,4 @@ fn check_writable(folder: &Path) -> Result<()> {
     tempfile::tempfile_in(existing)
         .map(drop)
         .map_err(|cause| Error::file(existing, format!("cannot hold a recording: {}", cause.kind())))
-}
-
-fn is_safe(character: char) -> bool {
-    character.is_alphanumeric() || "-_".contains(character)
-}
-
-/// Names become zenoh keys and file names.
-fn check_name(name: String) -> Result<String> {
-    if name.is_empty() || !name.chars().all(is_safe) {
-        bail!("the name {name:?} may hold only letters, digits, `-` and `_`");
-    }
-    Ok(name)
-}
-
-fn safe_name(text: &str) -> String {
-    text.replace(|character| !is_safe(character), "-")
 }

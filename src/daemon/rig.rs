@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::Alerting;
-use crate::error::Result;
+use crate::error::{Result, bail};
+use crate::join::JoinBy;
 use crate::network::Endpoints;
 use crate::toml_file;
 
@@ -44,7 +45,13 @@ pub(super) struct SourceKeys {
     pub key: Option<String>,
     pub port: Option<String>,
     pub baud: Option<u32>,
+    pub format: Option<SerialFormat>,
+    pub columns: Option<Vec<String>>,
+    pub listen: Option<String>,
     pub path: Option<PathBuf>,
+    pub skip_existing: Option<bool>,
+    pub join: Option<JoinBy>,
+    pub join_offset: Option<f64>,
     pub channels: Option<Vec<String>>,
     #[serde(default)]
     pub units: BTreeMap<String, String>,
@@ -58,7 +65,16 @@ pub(super) struct SourceKeys {
 pub(super) enum SourceKind {
     Zenoh,
     Serial,
+    Tcp,
+    Folder,
     File,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum SerialFormat {
+    Binary,
+    Text,
 }
 
 #[derive(Debug, Deserialize)]
@@ -110,4 +126,20 @@ impl Rig {
             .fold(text, |text, url| text.replace(url, "(not recorded)"));
         Ok((rig, text))
     }
+}
+
+fn is_safe(character: char) -> bool {
+    character.is_alphanumeric() || "-_".contains(character)
+}
+
+/// Names become zenoh keys and file names.
+pub(super) fn check_name(name: String) -> Result<String> {
+    if name.is_empty() || !name.chars().all(is_safe) {
+        bail!("the name {name:?} may hold only letters, digits, `-` and `_`");
+    }
+    Ok(name)
+}
+
+pub(super) fn safe_name(text: &str) -> String {
+    text.replace(|character| !is_safe(character), "-")
 }

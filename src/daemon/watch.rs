@@ -10,6 +10,8 @@ use crate::wire::BadMessage;
 
 /// An episode of bad messages is over once good ones have flowed for this long without another.
 const RECOVERY: Duration = Duration::from_secs(10);
+/// So many unreadable files are named in one episode.
+const MOST_NAMED: u64 = 100;
 const RATE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Watch {
@@ -29,6 +31,8 @@ pub(super) struct Watch {
     rate_since: Instant,
     rate_frames: u64,
     rate_hz: f64,
+    /// Frames that the source knows of and has not handed on.
+    pub waiting: u64,
 }
 
 impl Watch {
@@ -47,6 +51,7 @@ impl Watch {
             rate_since: now,
             rate_frames: 0,
             rate_hz: 0.0,
+            waiting: 0,
         }
     }
 
@@ -79,11 +84,21 @@ impl Watch {
     /// Each cause is reported once an episode.
     pub fn bad(&mut self, cause: &BadMessage, now: Instant) -> Vec<Event> {
         let mut events = Vec::from_iter(self.heard(now));
+        if *cause == BadMessage::Banner {
+            return events;
+        }
         self.last_bad = Some(now);
         self.bad_in_episode += 1;
+        let what = match cause {
+            BadMessage::File(_) => "a file",
+            BadMessage::Line(_) => "a line",
+            _ => "a message",
+        };
         if !self.reported.contains(&discriminant(cause)) {
             self.reported.push(discriminant(cause));
-            events.push(self.alert(AlertKind::Data, AlertState::Raised, &format!("a message cannot be used: {cause}")));
+            events.push(self.alert(AlertKind::Data, AlertState::Raised, &format!("{what} cannot be used: {cause}")));
+        } else if what == "a file" && self.bad_in_episode <= MOST_NAMED {
+            events.push(Event::Notice { message: format!("{}: a lost frame: {cause}", self.name) });
         }
         events
     }
@@ -121,6 +136,7 @@ impl Watch {
             frames_received,
             frames_lost,
             bad_messages,
+            waiting: self.waiting,
         }
     }
 
@@ -130,7 +146,7 @@ impl Watch {
         Some(self.alert(
             AlertKind::Silence,
             AlertState::Cleared,
-            &format!("sending again after {:.0} s", pause.as_secs_f64()),
+            &format!("sending after {:.0} s", pause.as_secs_f64()),
         ))
     }
 

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::Sensitivity;
 use super::scan::{Habit, LEAST_FREEDOM};
 use super::signals::{Maps, Signal, Tiling};
-use crate::calibration::Calibration;
 use crate::error::{Error, InFile, Result, bail};
 use crate::files::write_whole;
 use crate::frame::Grid;
@@ -21,6 +20,9 @@ const ASSUMED_DT: f64 = 1e-3;
 /// Times the square of its windows: see [`Baseline::reach`].
 const REACH: f64 = 30.0;
 
+/// The most unsteadiness that goes without a warning.
+const STEADY: f64 = 1.5;
+
 /// What a baseline holds for.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Conditions {
@@ -30,8 +32,8 @@ pub struct Conditions {
     pub operating_point: Option<String>,
     /// The model's constant inputs.
     pub constants: BTreeMap<String, f32>,
-    /// What was done to the frames.
-    pub calibration: Calibration,
+    /// The fingerprint of what was done to the frames.
+    pub calibration: u32,
     /// The scored channels.
     pub channels: Vec<String>,
     /// Their grid.
@@ -58,6 +60,8 @@ pub struct Baseline {
     pub rmse: f64,
     /// That of repeating the last frame.
     pub persistence_rmse: f64,
+    /// The RMSE of its worst eighth over that of its best.
+    pub unsteadiness: f64,
     /// One for each signal that could be learnt.
     pub(super) habits: Vec<Option<Habit>>,
     pub(super) maps: Maps,
@@ -95,16 +99,13 @@ impl Baseline {
         let point = |conditions: &Conditions| {
             conditions.operating_point.as_ref().map_or("not named".into(), |name| format!("{name:?}"))
         };
-        // Probes do not enter the signals.
-        let calibration =
-            |conditions: &Conditions| Calibration { probes: Vec::new(), ..conditions.calibration.clone() };
         let difference = if then.model_sha256 != now.model_sha256 {
             "for another model".into()
         } else if then.operating_point != now.operating_point {
             format!("where `operating_point` was {}, and now it is {}", point(then), point(now))
         } else if then.constants != now.constants {
             format!("with the constants {:?}, and now they are {:?}", then.constants, now.constants)
-        } else if calibration(then) != calibration(now) {
+        } else if then.calibration != now.calibration {
             "with another calibration".into()
         } else if (&then.channels, then.grid) != (&now.channels, now.grid) {
             format!("on the channels {}, and now they are {}", then.channels.join(", "), now.channels.join(", "))
@@ -143,16 +144,22 @@ impl Baseline {
         worth.get(worth.len() / 4).copied().unwrap_or(0.0)
     }
 
-    /// Says so if it is too short to vouch for this many hours between false alarms.
+    /// Says so if it is too unsteady, or too short to vouch for this many hours between false alarms.
     pub fn shortfall(&self, hours: f64) -> Option<String> {
+        if self.unsteadiness > STEADY {
+            return Some(format!(
+                "the baseline's data is not steady: the RMSE of one part is {:.1} times that of another, so only large drifts will show; learn it from one undisturbed operating point",
+                self.unsteadiness
+            ));
+        }
         let worth = self.independent_windows();
         let factor = (LEAST_FREEDOM / worth.max(1.0)).max((self.windows_in(hours) / self.reach()).sqrt());
         (factor > 1.0).then(|| {
             // A short baseline overrates its own worth.
             let needed = (1.5 * factor * self.frames as f64 / 100.0).ceil() * 100.0;
             format!(
-                "the baseline is too short to vouch for {hours} h between false alarms: it has {} frames, worth {worth:.0} \
-                 independent windows; about {needed:.0} steady frames would do",
+                "the baseline is too short to vouch for {hours} h between false alarms: it has {} frames, or {worth:.0} \
+                 in independent windows; about {needed:.0} steady frames would do",
                 self.frames,
             )
         })

@@ -15,6 +15,9 @@ const CALM_SCORE: f64 = 2.0;
 /// Dropouts that have risen by this many deviations are the likelier cause of whatever else has.
 const BLAMED_SCORE: f64 = 3.0;
 
+/// What a few windows' mean square error may exceed the usual one by, with nothing wrong.
+const USUAL_SPREAD: f64 = 1.5;
+
 /// The start or the end of an episode.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Change {
@@ -38,6 +41,8 @@ struct Episode {
     /// How many windows tell whether it is over.
     span: usize,
     age: usize,
+    /// Whether it has been put down to dropouts.
+    excused: bool,
 }
 
 /// Watches for drift.
@@ -51,6 +56,8 @@ pub struct Detector {
     /// The first frame and the signals of the latest windows.
     history: VecDeque<(i64, Vec<f64>)>,
     episode: Option<Episode>,
+    /// The mean square of the measured values, about.
+    flow_square: f64,
 }
 
 impl Detector {
@@ -77,7 +84,9 @@ impl Detector {
         let mut tracks: Vec<_> = ways.clone().map(track).collect();
         let dropouts = tracks.pop_if(|track| signals[track.signal] == Signal::Dropouts).map(|track| track.scan);
         let reference = Reference::new(&baseline.maps, baseline.conditions.grid);
-        Self { baseline, reference, signals, tracks, dropouts, history: VecDeque::new(), episode: None }
+        let flow = baseline.maps.mean_flow.iter().flatten().map(|&value| f64::from(value).powi(2));
+        let flow_square = flow.clone().sum::<f64>() / flow.count().max(1) as f64 + baseline.persistence_rmse.powi(2);
+        Self { flow_square, baseline, reference, signals, tracks, dropouts, history: VecDeque::new(), episode: None }
     }
 
     /// What it holds the windows against.
@@ -111,11 +120,23 @@ impl Detector {
             track.suspect |= share >= 1.0;
             loudest = if share >= loudest.0 { (share, Some((index, length))) } else { loudest };
         }
-        let Some(Episode { span, age }) = &mut self.episode else {
+        let Some(Episode { span, age, excused }) = &mut self.episode else {
             return loudest.1.map(|(track, length)| self.begin(track, length));
         };
         *age += 1;
-        if age < span || self.tracks.iter().any(|track| track.suspect && track.scan.score(*span) > CALM_SCORE) {
+        let (span, age) = (*span, *age);
+        if *excused
+            && let Some((track, length)) = loudest.1
+            && self
+                .history
+                .iter()
+                .rev()
+                .take(3)
+                .all(|(_, values)| !self.is_explained(values[0], values[values.len() - 1]))
+        {
+            return Some(self.begin(track, length));
+        }
+        if age < span || self.tracks.iter().any(|track| track.suspect && track.scan.score(span) > CALM_SCORE) {
             return None;
         }
         self.episode = None;
@@ -124,10 +145,19 @@ impl Detector {
         Some(Change::Recovery)
     }
 
+    /// Whether the dropouts can account for the RMSE, each given as its signal. A hole in the input
+    /// does no more harm than its filling is wrong by, and that is about the size of the flow.
+    fn is_explained(&self, rmse: f64, dropouts: f64) -> bool {
+        let usual = |signal: usize| self.baseline.habits[signal].as_ref().map_or(f64::NAN, |habit| habit.mean);
+        let holes = dropouts.exp() - usual(self.signals.len() - 1).exp();
+        (2.0 * rmse).exp() <= (2.0 * usual(0)).exp() * USUAL_SPREAD + holes * self.flow_square
+    }
+
     fn begin(&mut self, track: usize, length: usize) -> Change {
-        self.episode = Some(Episode { span: (2 * length).clamp(CALM_WINDOWS, LONGEST), age: 0 });
+        let (span, was_excused) = ((2 * length).clamp(CALM_WINDOWS, LONGEST), self.episode.is_some());
         let Track { signal, scan, .. } = &self.tracks[track];
-        let recent = self.history.range(self.history.len().saturating_sub(scan.age_of_change())..);
+        let recent =
+            self.history.range(self.history.len().saturating_sub(if was_excused { 3 } else { scan.age_of_change() })..);
         let since = recent.clone().next().map_or(0, |(frame, _)| *frame);
         let change = |(index, habit): (usize, &Option<Habit>)| {
             let known = recent.clone().map(|(_, values)| values[index]).filter(|value| value.is_finite());
@@ -135,11 +165,20 @@ impl Detector {
             change.is_finite().then_some(change)
         };
         let changes: Vec<_> = self.baseline.habits.iter().enumerate().map(change).collect();
-        if self.dropouts.as_ref().is_some_and(|dropouts| dropouts.score(length) > BLAMED_SCORE) {
-            let rise = 100.0 * changes[changes.len() - 1].unwrap_or(0.0).exp_m1();
+        let now = |signal: usize| {
+            changes[signal]
+                .zip(self.baseline.habits[signal].as_ref())
+                .map_or(f64::NAN, |(change, habit)| habit.mean + change)
+        };
+        let (rmse, dropouts) = (now(0), now(changes.len() - 1));
+        let excused = self.dropouts.as_ref().is_some_and(|scan| scan.score(length) > BLAMED_SCORE)
+            && self.is_explained(rmse, dropouts);
+        self.episode = Some(Episode { span, age: 0, excused });
+        if excused {
             return Change::Dropouts(format!(
-                "since frame {since}, {rise:.0} % more vectors drop out than in the baseline, and the error has risen with \
-                 them; is the seeding thinning?"
+                "since frame {since}, about {:.1} % of the vectors drop out, which is more than usual, and the error has risen \
+                 with them; check the seeding",
+                100.0 * dropouts.exp()
             ));
         }
         let (message, diagnosis) = diagnose(&self.baseline, &self.signals, &changes, *signal, since);

@@ -48,14 +48,18 @@ pub(super) fn diagnose(
             (
                 "bias",
                 format!(
-                    "in one region `{name}` measures {offset:.digits$} {} against the forecast, and ",
+                    "in one region `{name}` has become {offset:.digits$} {} than the forecast, and ",
                     way("higher", "lower")
                 ),
             )
         }
-        Signal::Gain => {
-            ("gain", format!("the measured field is {} against the forecast, and ", way("stronger", "weaker")))
-        }
+        Signal::Gain => (
+            "gain",
+            format!(
+                "the measured flow has become {} than the forecast, as by a changed speed or scale, and ",
+                way("stronger", "weaker")
+            ),
+        ),
         Signal::Shift(axis) => (
             "shift",
             format!("the picture seems moved towards {} {}, and ", way("lower", "higher"), ["rows", "columns"][axis]),

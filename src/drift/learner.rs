@@ -79,7 +79,14 @@ impl Learner {
             Habit::learn(&self.values.iter().map(|window| window[signal]).collect::<Vec<_>>(), &before, self.phases)
         };
         let [rmse, persistence_rmse] = self.summed_squares.map(|sum| (sum / self.frames.len() as f64).sqrt());
+        let parts = self
+            .values
+            .chunks(self.values.len().div_ceil(8))
+            .map(|part| part.iter().map(|window| window[0]).sum::<f64>() / part.len() as f64);
+        let (least, most) =
+            parts.fold((f64::INFINITY, f64::NEG_INFINITY), |(least, most), part| (least.min(part), most.max(part)));
         Ok(Baseline {
+            unsteadiness: Some((most - least).exp()).filter(|ratio| ratio.is_finite()).unwrap_or(1.0),
             format_version: FORMAT_VERSION,
             frames: self.frames(),
             habits: (0..self.values[0].len()).map(habit).collect(),

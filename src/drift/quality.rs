@@ -1,4 +1,4 @@
-//! Whether a frame is a sound measurement. This needs no model.
+//! Whether a frame is a sound measurement.
 
 use std::collections::VecDeque;
 
@@ -12,6 +12,8 @@ const WILD: f32 = 5.0;
 /// The share of the cells that may be spikes, or at a camera's ceiling.
 const MOST_SPIKES: f64 = 0.01;
 const MOST_SATURATED: f64 = 0.01;
+/// Values this many times the model's, or this much smaller, are in another unit, or of another flow.
+const SIZES: std::ops::RangeInclusive<f32> = 0.02..=30.0;
 /// Smaller frames are rows of sensors, which may well repeat, and have no neighbours to speak of.
 const LEAST_CELLS: usize = 16;
 /// The range is taken from about this many cells.
@@ -28,8 +30,8 @@ pub struct Received {
     pub fingerprint: u32,
     /// Whether those were whole counts, which have a ceiling.
     pub counts: bool,
-    /// The cells that the median test took out.
-    pub rejected: usize,
+    /// Whether each measured cell had a value, before any test of ours.
+    pub arrived: Vec<bool>,
 }
 
 /// What was found in one frame.
@@ -43,13 +45,13 @@ pub struct Quality {
 
 /// Follows the frames of one source.
 pub struct Inspector {
-    /// The channels to look at.
-    channels: Vec<usize>,
+    /// The channels to look at, and how large the model expects their values, if it says.
+    channels: Vec<(usize, Option<f32>)>,
     least_valid: f64,
     memory: u64,
-    /// Whether each cell has ever been valid, which a body's cells have not, and whether it was last time.
-    seen: Vec<u8>,
-    valid: Vec<u8>,
+    /// Whether each value has ever been valid, which those in a body have not.
+    seen: Vec<bool>,
+    arrived: Vec<bool>,
     fingerprint: Option<u32>,
     frames: u64,
     /// When the latest unsound frames came.
@@ -59,10 +61,10 @@ pub struct Inspector {
 
 impl Inspector {
     /// A window and its forecast `span` so many frames.
-    pub fn new(channels: Vec<usize>, least_valid: f64, span: usize) -> Self {
-        let (seen, valid, recurrences) = Default::default();
+    pub fn new(channels: Vec<(usize, Option<f32>)>, least_valid: f64, span: usize) -> Self {
+        let (seen, arrived, recurrences) = Default::default();
         let memory = (MEMORY * span.max(10)) as u64;
-        Self { channels, least_valid, memory, seen, valid, fingerprint: None, frames: 0, recurrences, fault: None }
+        Self { channels, least_valid, memory, seen, arrived, fingerprint: None, frames: 0, recurrences, fault: None }
     }
 
     /// What keeps going wrong, for as long as it does.
@@ -72,23 +74,7 @@ impl Inspector {
 
     /// Takes the next frame.
     pub fn inspect(&mut self, frame: &Received) -> Quality {
-        let (valid, seen, dropped) = self.count_valid(&frame.field);
-        let repeated = self.fingerprint.replace(frame.fingerprint) == Some(frame.fingerprint);
-        let is_picture = self.seen.len() / self.channels.len() >= LEAST_CELLS;
-        let fault = if (valid as f64) < self.least_valid * seen as f64 || valid == 0 {
-            let share = 100.0 * valid as f64 / seen.max(1) as f64;
-            Some(format!("only {share:.0} % of the cells outside the mask are valid; check the seeding and the light"))
-        } else if !is_picture {
-            None
-        } else if repeated {
-            Some(
-                "the same picture comes again and again under new numbers; the camera or its software has frozen"
-                    .into(),
-            )
-        } else {
-            self.channels.iter().find_map(|&channel| picture_fault(frame, channel))
-        };
-
+        let fault = self.fault_of(frame);
         self.frames += 1;
         while self.recurrences.pop_front_if(|&mut then| then + self.memory <= self.frames).is_some() {}
         let unsound = fault.is_some();
@@ -100,61 +86,111 @@ impl Inspector {
             RECURRENCES.. => self.fault = self.fault.take().or(fault),
             _ => {}
         }
-        let dropped = dropped as f64 - (frame.rejected * self.channels.len()) as f64;
-        Quality { unsound, dropouts: dropped / seen.max(1) as f64 }
+        let dropped: u32 =
+            self.arrived.iter().zip(&frame.arrived).map(|(&before, &now)| u32::from(before & !now)).sum();
+        self.arrived.clone_from(&frame.arrived);
+        Quality { unsound, dropouts: f64::from(dropped) / frame.arrived.len() as f64 }
     }
 
-    /// The values that are valid, that have ever been, and that were in the last frame but are not now.
-    fn count_valid(&mut self, field: &Field) -> (u32, u32, u32) {
-        let cells = field.len() / field.dim().0;
-        [&mut self.seen, &mut self.valid].into_iter().for_each(|flags| flags.resize(cells * self.channels.len(), 0));
-        let mut counts = (0, 0, 0);
-        for ((&channel, seen), before) in
-            self.channels.iter().zip(self.seen.chunks_mut(cells)).zip(self.valid.chunks_mut(cells))
-        {
-            let values = plane(field, channel);
-            counts = vectorised!({
-                let mut counts = counts;
-                for ((value, seen), before) in values.iter().zip(seen).zip(before) {
-                    let valid = u8::from(!value.is_nan());
-                    *seen |= valid;
-                    counts = (
-                        counts.0 + u32::from(valid),
-                        counts.1 + u32::from(*seen),
-                        counts.2 + u32::from(*before & !valid),
-                    );
-                    *before = valid;
-                }
-                counts
-            });
+    fn fault_of(&mut self, frame: &Received) -> Option<String> {
+        let (valid, repeated) =
+            (self.valid_share(&frame.field), self.fingerprint.replace(frame.fingerprint) == Some(frame.fingerprint));
+        if valid == 0.0 {
+            return Some("no cell is valid; check the seeding and the light".into());
+        } else if valid < self.least_valid {
+            return Some(format!(
+                "only {} % of the cells outside the mask are valid; check the seeding and the light",
+                (100.0 * valid).floor()
+            ));
         }
-        counts
+        let samples: Vec<_> =
+            self.channels.iter().map(|&(channel, _)| Sample::of(plane(&frame.field, channel))).collect();
+        let sizes =
+            samples.iter().zip(&self.channels).filter_map(|(sample, (_, usual))| Some(sample.size() / (*usual)?));
+        // One small channel is no sign of anything, nor is a sensor that passes zero or a flame too small to be sampled.
+        let is_picture = self.seen.len() / self.channels.len() >= LEAST_CELLS;
+        let is_dark = || {
+            self.channels.iter().all(|&(channel, usual)| {
+                plane(&frame.field, channel)
+                    .iter()
+                    .all(|value| Some(value.abs() / SIZES.start()) < usual || value.is_nan())
+            })
+        };
+        if let Some(size) =
+            sizes.reduce(f32::max).filter(|size| size > SIZES.end() || size < SIZES.start() && is_picture && is_dark())
+        {
+            let how = if size > 1.0 { format!("about {size:.0} times") } else { "under a fiftieth of".into() };
+            return Some(format!(
+                "the values are {how} those that the model knows; are they in its units, and is the rig running?"
+            ));
+        } else if !is_picture {
+            return None;
+        } else if repeated {
+            return Some(
+                "the same picture comes again and again under new numbers; the camera or its software has frozen"
+                    .into(),
+            );
+        }
+        samples.iter().zip(&self.channels).find_map(|(sample, &(channel, _))| picture_fault(frame, channel, sample))
+    }
+
+    /// Among the values that have ever been valid.
+    fn valid_share(&mut self, field: &Field) -> f64 {
+        let cells = field.len() / field.dim().0;
+        self.seen.resize(cells * self.channels.len(), false);
+        let (mut valid, mut ever) = (0u32, 0u32);
+        for (&(channel, _), seen) in self.channels.iter().zip(self.seen.chunks_mut(cells)) {
+            for (value, seen) in plane(field, channel).iter().zip(seen) {
+                *seen |= !value.is_nan();
+                (valid, ever) = (valid + u32::from(!value.is_nan()), ever + u32::from(*seen));
+            }
+        }
+        f64::from(valid) / f64::from(ever.max(1))
     }
 }
 
-/// Spikes, or saturation.
-fn picture_fault(frame: &Received, channel: usize) -> Option<String> {
-    let (values, columns) = (plane(&frame.field, channel), frame.field.dim().2);
-    let many = |count: usize, share: f64| count > 3 && count as f64 > share * values.len() as f64;
-    let percent = |count: usize| 100.0 * count as f64 / values.len() as f64;
-    let step = (values.len() / RANGE_SAMPLES) | 1;
-    let mut sample: Vec<_> = values.iter().step_by(step).copied().filter(|value| !value.is_nan()).collect();
-    sample.sort_unstable_by(f32::total_cmp);
-    let margin = sample.len().div_ceil(20);
-    let range = sample.get(sample.len().checked_sub(margin + 1)?)? - sample.get(margin)?;
-    if frame.counts {
-        let (least, most) = values
+/// Some of a plane's valid values in order, without the lowest and the highest twentieth.
+struct Sample(Vec<f32>);
+
+impl Sample {
+    fn of(values: &[f32]) -> Self {
+        let mut sample: Vec<_> = values
             .iter()
-            .fold((f32::INFINITY, f32::NEG_INFINITY), |(least, most), &value| (least.min(value), most.max(value)));
+            .step_by((values.len() / RANGE_SAMPLES) | 1)
+            .copied()
+            .filter(|value| !value.is_nan())
+            .collect();
+        sample.sort_unstable_by(f32::total_cmp);
+        let margin = (sample.len() + 10) / 20;
+        Self(sample[margin..sample.len() - margin].to_vec())
+    }
+
+    fn ends(&self) -> (f32, f32) {
+        self.0.first().copied().zip(self.0.last().copied()).unwrap_or_default()
+    }
+
+    fn range(&self) -> f32 {
+        self.ends().1 - self.ends().0
+    }
+
+    fn size(&self) -> f32 {
+        self.ends().0.abs().max(self.ends().1.abs())
+    }
+}
+
+/// Saturation, or spikes.
+fn picture_fault(frame: &Received, channel: usize, sample: &Sample) -> Option<String> {
+    let (values, columns, range) = (plane(&frame.field, channel), frame.field.dim().2, sample.range());
+    let many = |count: usize, share: f64| count > 3 && count as f64 > share * values.len() as f64;
+    if frame.counts {
+        let most = values.iter().fold(f32::NEG_INFINITY, |most, &value| most.max(value));
         let saturated = values.iter().filter(|&&value| value == most).count();
         // A dark picture has few levels, and many cells at each.
         let is_ceiling =
-            frame.field.iter().any(|value| *value != most) && sample.chunk_by(|a, b| a == b).count() > LEAST_CELLS;
-        if many(saturated, MOST_SATURATED) && (is_ceiling || least == most && most > 0.0) {
-            return Some(format!(
-                "{:.0} % of the pixels are saturated; lower the gain or the exposure",
-                percent(saturated)
-            ));
+            sample.0.chunk_by(|a, b| a == b).count() > LEAST_CELLS || sample.ends().0 == most && most > 0.0;
+        if is_ceiling && many(saturated, MOST_SATURATED) {
+            let percent = 100.0 * saturated as f64 / values.len() as f64;
+            return Some(format!("{percent:.0} % of the pixels are saturated; lower the gain or the exposure"));
         }
     }
     let [spikes, wild] = vectorised!(count_spikes(values, columns, [SPIKE * range, WILD * range]));

@@ -5,8 +5,7 @@ use std::ops::Range;
 use ndarray::{Array1, Array3, Axis, Zip, s};
 use serde::{Deserialize, Serialize};
 
-use crate::alert::Region;
-use crate::frame::{Field, Grid, plane};
+use crate::frame::{Field, Grid, Region, plane};
 use crate::kernels::vectorised;
 use crate::metrics::{Breakdown, sum};
 

@@ -11,11 +11,14 @@ use rust_hdf5::format::messages::datatype::DatatypeMessage;
 use rust_hdf5::{H5Dataset, H5File};
 
 use super::{Reader, Trajectory, View};
+use crate::calibration::{Length, Measured};
 use crate::error::{Error, InFile, Result};
 use crate::frame::{Grid, SIMULATED_COMBUSTION, numbers_from_times, time_step};
 use crate::wire::{Layout, Message, SampleType};
 
 pub(super) const GROUP: &str = "measured_data";
+/// The group of the sensors' values at each frame.
+pub(super) const SENSORS: &str = "sensors";
 /// A root attribute that lists the channels in their order, separated by commas.
 pub(super) const CHANNELS_ATTRIBUTE: &str = "channels";
 
@@ -40,6 +43,7 @@ pub(super) struct Datasets {
     places: Vec<(PathBuf, String)>,
     layout: Layout,
     frames: usize,
+    sensors: Vec<String>,
 }
 
 fn open(path: &Path) -> Result<H5File> {
@@ -105,11 +109,22 @@ pub(super) fn describe(path: &Path) -> Result<Trajectory> {
     }
     layout.validate().map_err(|cause| Error::file(path, format!("a frame of `{first}` cannot be used: {cause}")))?;
 
-    let datasets =
-        Datasets { places: names.iter().map(|name| (path.to_owned(), name.to_string())).collect(), layout, frames };
+    let sensors = all.iter().filter_map(|name| {
+        name.strip_prefix(SENSORS)?
+            .strip_prefix('/')
+            .filter(|_| shape_of(name).is_ok_and(|shape| shape == [frames as u64]))
+    });
+    let sensors: Vec<_> = sensors.map(str::to_owned).collect();
+    let datasets = Datasets {
+        sensors: sensors.clone(),
+        places: names.iter().map(|name| (path.to_owned(), name.to_string())).collect(),
+        layout,
+        frames,
+    };
     let mut trajectory = Trajectory::unnamed(path, names.len(), grid, Reader::Hdf5(datasets));
     trajectory.stream.channels = names.iter().map(|name| channel_name(name).to_owned()).collect();
-    trajectory.stream.units = units;
+    (trajectory.stream.units, trajectory.stream.sensors) = (units, sensors);
+    trajectory.measured = coordinates(&file).unwrap_or_default();
     let calibration = file.attr_string(CALIBRATION_ATTRIBUTE).ok();
     trajectory.stream.calibration = calibration.and_then(|json| serde_json::from_str(&json).ok());
     let dt = per_frame(&file, "t", frames).and_then(|times| time_step(&times));
@@ -172,7 +187,23 @@ fn sample_type(stored: &DatatypeMessage) -> SampleType {
     }
 }
 
-/// A root dataset with one number for each frame, if there is one.
+/// The first and the last of `x` and of `y`, if they have a unit of length.
+fn coordinates(file: &H5File) -> Option<Measured> {
+    let ends = |name: &str| {
+        let dataset = file.dataset(name).ok()?;
+        let (unit, shape) =
+            (dataset.attr("units").ok()?.read_string().ok()?.parse::<Length>().ok()?, dataset.shape().ok()?);
+        let last: Vec<_> = shape.iter().map(|size| size.saturating_sub(1)).collect();
+        let at = |place: &[u64]| {
+            read_f64(&dataset, place, &vec![1; shape.len()]).ok()?.first().copied().filter(|place| place.is_finite())
+        };
+        Some(([at(&vec![0; shape.len()])?, at(&last)?], unit))
+    };
+    let ((x, unit), (y, other)) = (ends("x")?, ends("y")?);
+    (unit == other).then(|| Measured { x: Some(x), y: Some(y), length_unit: Some(unit), ..Measured::default() })
+}
+
+/// A dataset with one number for each frame, if there is one.
 fn per_frame(file: &H5File, name: &str, frames: usize) -> Option<Vec<f64>> {
     let dataset =
         file.dataset(name).ok().filter(|dataset| dataset.total_elements().is_ok_and(|count| count == frames as u64))?;
@@ -207,9 +238,9 @@ fn read_block(dataset: &H5Dataset, layout: Layout, first: usize, frames: usize) 
 
 pub(super) fn read(
     path: &Path,
-    Datasets { places, layout, frames }: &Datasets,
+    Datasets { places, layout, frames, sensors }: &Datasets,
     range: Range<usize>,
-    sink: &mut dyn FnMut(Message) -> Result<()>,
+    sink: &mut dyn FnMut(Message, Vec<f32>) -> Result<()>,
 ) -> Result<()> {
     let files = places.iter().map(|(path, _)| open(path)).collect::<Result<Vec<_>>>()?;
     let datasets = files
@@ -222,6 +253,8 @@ pub(super) fn read(
     let stored_numbers =
         per_frame(own, "frame", *frames).map(|numbers| numbers.iter().map(|&number| number as i64).collect());
     let numbers: Vec<_> = stored_numbers.or_else(|| numbers_from_times(&times)).unwrap_or_default();
+    let sensors: Vec<_> =
+        sensors.iter().map(|name| per_frame(own, &format!("{SENSORS}/{name}"), *frames).unwrap_or_default()).collect();
     // Whole chunks, so that each is decompressed once.
     let chunk = datasets[0].chunk_dims().map_or(1, |chunk| (chunk[0] as usize).clamp(1, *frames.max(&1)));
     let step = BLOCK_BYTES.div_ceil(layout.bytes()).next_multiple_of(chunk).min(MAX_BLOCK_BYTES / layout.bytes());
@@ -240,7 +273,10 @@ pub(super) fn read(
             blocks.iter().fold(0, |channel, block| {
                 message.set_channels(channel, &block[(index - first) * (block.len() / count)..][..block.len() / count])
             });
-            sink(message)?;
+            sink(
+                message,
+                sensors.iter().map(|values| values.get(index).map_or(f32::NAN, |&value| value as f32)).collect(),
+            )?;
         }
     }
     Ok(())

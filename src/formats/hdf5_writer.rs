@@ -7,6 +7,8 @@ use rust_hdf5::types::VarLenUnicode;
 use rust_hdf5::{H5Dataset, H5File, H5Type};
 
 use super::{Stream, View, hdf5};
+use crate::calibration::Length;
+use crate::frame::Extent;
 use crate::wire::{Layout, Message, SampleType};
 
 /// Frames are written in chunks of about this size.
@@ -17,10 +19,10 @@ const CHUNK_BYTES: usize = 256 << 10;
 pub(crate) struct Extras {
     /// The name, the value at each frame, and the unit of further datasets.
     pub series: Vec<(&'static str, Vec<f64>, &'static str)>,
-    /// The same for other sources' signals, which go into the group `sensors`.
-    pub sensors: Vec<(&'static str, Vec<f64>, &'static str)>,
-    /// The first cell's (y, x), and the spacing, in m. Without them, `x` and `y` count cells.
-    pub placement: Option<([f64; 2], f64)>,
+    /// The same for other sources' signals.
+    pub sensors: Vec<(String, Vec<f64>, String)>,
+    /// Where the grid lies, and in which unit. Without that, `x` and `y` count cells.
+    pub placement: Option<(Extent, Length)>,
     /// The view, if a virtual rig made the frames.
     pub view: Option<View>,
 }
@@ -105,17 +107,20 @@ impl Hdf5Writer {
             write(&self.file, name, &[frames], &values, unit)?;
         }
         if !sensors.is_empty() {
-            self.file.create_group("sensors")?;
+            self.file.create_group(hdf5::SENSORS)?;
         }
         for (name, values, unit) in sensors {
-            write(&self.file, &format!("sensors/{name}"), &[frames], &values, unit)?;
+            write(&self.file, &format!("{}/{name}", hdf5::SENSORS), &[frames], &values, &unit)?;
         }
-        let (([y, x], spacing), unit) = placement.map_or((([0.0; 2], 1.0), "cell"), |placement| (placement, "m"));
-        let mesh = |first: f64, index: &dyn Fn(usize) -> usize| {
-            (0..rows * columns).map(|cell| first + spacing * index(cell) as f64).collect::<Vec<_>>()
+        let cells = Extent { x: [0.0, (columns - 1) as f64], y: [0.0, (rows - 1) as f64] };
+        let (Extent { x, y }, unit) =
+            placement.map_or((cells, "cell".into()), |(extent, unit)| (extent, unit.to_string()));
+        let mesh = |[first, last]: [f64; 2], count: usize, index: &dyn Fn(usize) -> usize| {
+            let step = (last - first) / (count.max(2) - 1) as f64;
+            (0..rows * columns).map(|cell| first + step * index(cell) as f64).collect::<Vec<_>>()
         };
-        write(&self.file, "x", &[rows, columns], &mesh(x, &|cell| cell % columns), unit)?;
-        write(&self.file, "y", &[rows, columns], &mesh(y, &|cell| cell / columns), unit)?;
+        write(&self.file, "x", &[rows, columns], &mesh(x, columns, &|cell| cell % columns), &unit)?;
+        write(&self.file, "y", &[rows, columns], &mesh(y, rows, &|cell| cell / columns), &unit)?;
         if let Some(view) = view {
             self.file.set_attr_string(hdf5::VIEW_ATTRIBUTE, view.name())?;
         }

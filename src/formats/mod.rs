@@ -4,27 +4,35 @@
 mod arrow;
 mod benchmark;
 mod export;
+mod exports;
 mod hdf5;
 mod hdf5_writer;
+mod image;
 mod mcap_scan;
 pub mod npy;
+mod numbering;
 pub mod recording;
+pub mod table;
+mod trajectory;
 
 use std::collections::BTreeMap;
 use std::io::Read;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::calibration::Calibration;
+use crate::calibration::{Calibration, Columns};
 use crate::error::{Error, InFile, Result};
-use crate::frame::{Grid, default_channel_names, time_step_fault};
-use crate::wire::Message;
+use crate::frame::Grid;
+use crate::join::{Join, Joiner, Sensor};
 pub use benchmark::{Benchmark, Part, Subset};
 pub use export::{Exported, Layout as ExportLayout, export};
+pub use exports::{Selection, is_export, read_picture};
 pub(crate) use hdf5_writer::{Extras, Hdf5Writer};
+pub use numbering::{Numbering, Place};
 use recording::Recording;
+use trajectory::Reader;
+pub use trajectory::Trajectory;
 
 /// What a sender's frames mean; the messages themselves do not say.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +48,43 @@ pub struct Stream {
     /// What is done to the frames before a model sees them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub calibration: Option<Calibration>,
+    /// How its readings are tied to the frames of another source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub join: Option<Join>,
+    /// The names of the other sources' values that come with each frame.
+    #[serde(skip)]
+    pub sensors: Vec<String>,
+}
+
+impl Stream {
+    /// Whether it has a channel or a sensor of this name.
+    pub fn has(&self, name: &str) -> bool {
+        self.channels.iter().chain(&self.sensors).any(|own| own == name)
+    }
+
+    /// The grid of its messages, if its calibration says.
+    pub fn measured_grid(&self) -> Option<Grid> {
+        self.calibration.as_ref()?.measured.grid()
+    }
+}
+
+/// A joiner for those of `sources` that are `wanted` as sensors of the one at `main`, and their channels.
+pub fn joiner<'a, T>(
+    sources: impl Iterator<Item = &'a Stream> + Clone,
+    main: usize,
+    wanted: impl Fn(&Stream) -> bool,
+) -> Result<(Joiner<T>, Vec<String>)> {
+    let (mut sensors, mut names) = (Vec::new(), Vec::new());
+    let main_bits = sources.clone().nth(main).and_then(|stream| stream.counter_bits);
+    for (index, stream) in sources.enumerate().filter(|&(index, stream)| index != main && wanted(stream)) {
+        let Some(join) = stream.join.filter(|_| stream.measured_grid().is_none_or(|grid| grid.cells() == 1)) else {
+            continue;
+        };
+        let bits = stream.counter_bits.into_iter().chain(main_bits).min();
+        sensors.push((index, Sensor::new(join, &stream.channels, stream.calibration.as_ref(), bits)?));
+        names.extend_from_slice(&stream.channels);
+    }
+    Ok((Joiner::new(sensors), names))
 }
 
 /// How a virtual rig is seen. Both views are simulated.
@@ -68,13 +113,14 @@ pub enum FileKind {
     Mcap,
     Arrow,
     Folder,
+    Model,
     Other,
 }
 
 impl FileKind {
     /// Looks at `path`.
     pub fn of(path: &Path) -> Result<Self> {
-        if path.is_dir() {
+        if path.is_dir() || Selection::new(path)?.is_pattern() {
             return Ok(Self::Folder);
         }
         let mut start = Vec::new();
@@ -89,90 +135,102 @@ impl FileKind {
             Self::Mcap
         } else if has_extension(path, &["arrow"]) {
             Self::Arrow
+        } else if at(8, b"{\"") || at(0, b"PK") {
+            Self::Model
         } else {
             Self::Other
         })
     }
 }
 
-/// One stored run of frames, not yet read.
-#[derive(Debug, Clone)]
-pub struct Trajectory {
-    /// Where it is.
-    pub path: PathBuf,
-    /// Its channels.
-    pub stream: Stream,
-    /// Whether the file names its channels. If not, they have default names.
-    pub named: bool,
-    /// The grid.
-    pub grid: Grid,
-    /// The number of frames, where that is known without reading them.
-    pub frames: Option<usize>,
-    /// Seconds between frames, if the file tells.
-    pub dt: Option<f64>,
-    /// Model inputs that were constant over the run.
-    pub constants: BTreeMap<String, f32>,
-    /// The run or operating point that it belongs to.
-    pub run: String,
-    /// What RealPDEBench says of it, if it is in that data set's layout.
-    pub benchmark: Option<Benchmark>,
-    /// The view, if a virtual rig made it.
-    pub view: Option<View>,
-    /// Every this many-th row and column is handed out.
-    step: usize,
-    /// The stored frames to hand out.
-    range: Range<usize>,
-    /// The stored channels to hand out, if not all of them in their order.
-    selection: Option<Vec<usize>>,
-    reader: Reader,
-}
-
-#[derive(Debug, Clone)]
-enum Reader {
-    Hdf5(hdf5::Datasets),
-    Arrow(arrow::Row),
-    Npy { sample: usize },
-    Recording(Recording),
-}
-
 /// Finds the trajectories in a file, a recording, or a folder of either. Of one of RealPDEBench's
 /// scenarios, the real ones.
 pub fn open(path: &Path) -> Result<Vec<Trajectory>> {
-    open_part(path, Part::Real)
+    open_with(path, Part::Real, None)
 }
 
-/// The same, with a choice of the scenario's part.
-pub fn open_part(path: &Path, part: Part) -> Result<Vec<Trajectory>> {
-    let mut found = find(&benchmark::folder_of(path, part).unwrap_or_else(|| path.to_owned()))?;
+/// The same, with a choice of the scenario's part, and a calibration for measured data in place of its own.
+pub fn open_with(path: &Path, part: Part, calibration: Option<&Calibration>) -> Result<Vec<Trajectory>> {
+    let columns = calibration.map(|calibration| calibration.columns.clone()).unwrap_or_default();
+    let mut found = find(&benchmark::folder_of(path, part).unwrap_or_else(|| path.to_owned()), &columns)?;
     benchmark::annotate(&mut found)?;
+    for trajectory in found.iter_mut().filter(|trajectory| calibration.is_some() && !trajectory.is_simulation()) {
+        trajectory.stream.calibration = calibration.cloned();
+    }
     Ok(found)
 }
 
-fn find(path: &Path) -> Result<Vec<Trajectory>> {
+/// The same for several paths. Data that two of them lead to is refused: it would count double.
+pub fn open_all(paths: &[PathBuf], part: Part, calibration: Option<&Calibration>) -> Result<Vec<Trajectory>> {
+    let (mut all, mut owners) = (Vec::new(), BTreeMap::new());
+    for (index, path) in paths.iter().enumerate() {
+        for trajectory in open_with(path, part, calibration)? {
+            let file = trajectory.path.canonicalize().unwrap_or_else(|_| trajectory.path.clone());
+            if *owners.entry(file).or_insert(index) != index {
+                return Err(Error::file(&trajectory.path, "is given more than once"));
+            }
+            all.push(trajectory);
+        }
+    }
+    Ok(all)
+}
+
+/// Reads a calibration file, and the dark frame that it names.
+pub fn read_calibration(path: &Path) -> Result<Calibration> {
+    let mut calibration = Calibration::read(path)?;
+    let Some(dark) = &calibration.measured.dark_frame else { return Ok(calibration) };
+    let (mut sums, mut count) = (Vec::<f64>::new(), 0.0);
+    open(dark)?[0].read(|message| {
+        let field = message.field();
+        sums.resize(field.len(), 0.0);
+        sums.iter_mut()
+            .zip(field)
+            .filter(|(_, value)| !value.is_nan())
+            .for_each(|(sum, value)| *sum += f64::from(value));
+        count += 1.0;
+        Ok(())
+    })?;
+    calibration.measured.dark_values = sums.iter().map(|sum| (sum / count) as f32).collect();
+    Ok(calibration)
+}
+
+fn find(path: &Path, columns: &Columns) -> Result<Vec<Trajectory>> {
     match FileKind::of(path)? {
         FileKind::Hdf5 => Ok(vec![hdf5::describe(path)?]),
         FileKind::Npy => npy::describe(path),
         FileKind::Arrow => arrow::describe(path),
-        FileKind::Mcap => Ok(vec![Recording::open(path)?.trajectory()]),
-        FileKind::Folder if Recording::is_in(path) => Ok(vec![Recording::open(path)?.trajectory()]),
-        FileKind::Folder => {
-            let mut found = Vec::new();
-            for entry in list(path, is_data)? {
-                found.extend(find(&entry)?);
-            }
-            if found.is_empty() {
-                let inside = list(path, |entry| list(entry, is_data).is_ok_and(|data| !data.is_empty()))?;
-                let inside: Vec<_> = inside.iter().take(3).map(|folder| folder.display().to_string()).collect();
-                let hint = if inside.is_empty() { String::new() } else { format!("; try {}", inside.join(" or ")) };
-                return Err(Error::file(
-                    path,
-                    format!("the folder holds no .h5, .npy or .arrow file, and no recording{hint}"),
-                ));
-            }
-            Ok(found)
+        FileKind::Mcap => Ok(vec![Recording::open(path)?.trajectory()?]),
+        FileKind::Folder if Recording::is_in(path) => Ok(vec![Recording::open(path)?.trajectory()?]),
+        FileKind::Folder => find_in_folder(path, columns),
+        FileKind::Model => {
+            Err(Error::file(path, "is a model or an archive, and not HDF5, NPY, Arrow, an export or a recording"))
         }
-        FileKind::Other => Err(Error::file(path, "not HDF5, NPY, Arrow or a wakecast recording")),
+        FileKind::Other => Ok(vec![exports::describe_file(path, columns)?]),
     }
+}
+
+fn find_in_folder(path: &Path, columns: &Columns) -> Result<Vec<Trajectory>> {
+    let selection = Selection::new(path)?;
+    let entries = match selection.is_pattern() {
+        true => selection.paths()?.into_iter().filter(|entry| is_data(entry)).collect(),
+        false => list(path, is_data)?,
+    };
+    let found = match entries.is_empty() {
+        true => exports::describe_folder(&selection, columns)?,
+        false => entries.iter().map(|entry| find(entry, columns)).collect::<Result<Vec<_>>>()?.concat(),
+    };
+    if found.is_empty() {
+        let holds_data =
+            |entry: &Path| list(entry, |inner| is_data(inner) || is_export(inner)).is_ok_and(|data| !data.is_empty());
+        let inside: Vec<_> =
+            list(&selection.folder, holds_data)?.iter().take(3).map(|folder| folder.display().to_string()).collect();
+        let hint = if inside.is_empty() { String::new() } else { format!("; try {}", inside.join(" or ")) };
+        return Err(Error::file(
+            path,
+            format!("the folder holds no .h5, .npy or .arrow file, no numbered exports and no recording{hint}"),
+        ));
+    }
+    Ok(found)
 }
 
 fn is_data(path: &Path) -> bool {
@@ -190,106 +248,4 @@ fn list(folder: &Path, wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
 
 fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension().is_some_and(|found| extensions.iter().any(|wanted| found.eq_ignore_ascii_case(wanted)))
-}
-
-impl Trajectory {
-    fn unnamed(path: &Path, channels: usize, grid: Grid, reader: Reader) -> Self {
-        Self {
-            path: path.to_owned(),
-            stream: Stream { channels: default_channel_names(channels), ..Stream::default() },
-            named: false,
-            grid,
-            frames: None,
-            dt: None,
-            constants: BTreeMap::new(),
-            run: path.display().to_string(),
-            benchmark: None,
-            view: None,
-            step: 1,
-            range: 0..usize::MAX,
-            selection: None,
-            reader,
-        }
-    }
-
-    /// Picks these channels in this order or, if the file has no names, gives them these.
-    pub fn with_channels(mut self, names: &[String]) -> Result<Self> {
-        let stored = &self.stream.channels;
-        if !self.named && names.len() != stored.len() {
-            let cause = format!("has {} channels, but {} are named: {}", stored.len(), names.len(), names.join(", "));
-            return Err(Error::file(&self.path, cause));
-        }
-        if self.named && names != stored {
-            let place = |name: &String| {
-                let index = stored.iter().position(|stored| stored == name);
-                let index = index.ok_or_else(|| {
-                    Error::file(&self.path, format!("has no channel `{name}`, only {}", stored.join(", ")))
-                })?;
-                Ok(self.selection.as_ref().map_or(index, |earlier| earlier[index]))
-            };
-            self.selection = Some(names.iter().map(place).collect::<Result<_>>()?);
-        }
-        (self.stream.channels, self.named) = (names.to_vec(), true);
-        Ok(self)
-    }
-
-    /// The constants stored with the data that are among `inputs`, with `given` ones taking their place.
-    pub fn constants_for(&self, inputs: &[String], given: &BTreeMap<String, f32>) -> BTreeMap<String, f32> {
-        let stored = self.constants.iter().filter(|(name, _)| inputs.contains(name));
-        stored.chain(given).map(|(name, &value)| (name.clone(), value)).collect()
-    }
-
-    /// Whether it says of itself that it is a solver's clean output.
-    pub fn is_simulation(&self) -> bool {
-        self.view == Some(View::Simulation)
-            || self.benchmark.as_ref().is_some_and(|benchmark| benchmark.part == Part::Simulated)
-    }
-
-    /// Keeps every `step`-th row and column.
-    pub fn subsampled(self, step: usize) -> Self {
-        Self { grid: self.grid.subsampled(step), step: self.step.saturating_mul(step), ..self }
-    }
-
-    /// Says so if the time step differs from a model's.
-    pub fn time_step_fault(&self, model: Option<f64>) -> Option<String> {
-        time_step_fault(self.dt, model).map(|fault| format!("{}: {fault}", self.path.display()))
-    }
-
-    /// The stride and the rounds of the run that recorded it.
-    pub fn recorded_with(&self) -> Option<(usize, usize)> {
-        let Reader::Recording(Recording { manifest, .. }) = &self.reader else { return None };
-        Some((manifest.stride, manifest.rounds))
-    }
-
-    /// The number of frames, even if that takes reading them.
-    pub fn count_frames(&self) -> Result<usize> {
-        let mut count = 0;
-        let counted = |_| {
-            count += 1;
-            Ok(())
-        };
-        self.frames
-            .map_or_else(|| self.read(counted).map(|_| None), |frames| Ok(Some(frames)))
-            .map(|known| known.unwrap_or(count))
-    }
-
-    /// Hands each frame to `sink` in the stored order. Returns what had to be passed over, in words.
-    pub fn read(&self, mut sink: impl FnMut(Message) -> Result<()>) -> Result<Vec<String>> {
-        let mut prepared = |mut message: Message| {
-            if self.benchmark.as_ref().is_some_and(|benchmark| benchmark.zeros_are_missing) {
-                message.mark_zero_vectors();
-            }
-            if self.selection.is_some() || self.step > 1 {
-                message = message.select(self.selection.as_deref(), self.step).in_file(&self.path)?;
-            }
-            sink(message)
-        };
-        match &self.reader {
-            Reader::Hdf5(datasets) => hdf5::read(&self.path, datasets, self.range.clone(), &mut prepared)?,
-            Reader::Arrow(row) => row.read(&self.path, self.range.clone(), &mut prepared)?,
-            Reader::Npy { sample } => npy::Reader::open(&self.path)?.read_sample(*sample, &mut prepared)?,
-            Reader::Recording(recording) => return recording.read_monitored(&mut prepared),
-        }
-        Ok(Vec::new())
-    }
 }

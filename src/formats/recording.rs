@@ -13,6 +13,7 @@ use super::mcap_scan::scan;
 use super::{Reader, Stream, Trajectory, has_extension, list};
 use crate::error::{Error, InFile, Result};
 use crate::frame::{FRAMES_FOR_TIME_STEP, Grid, time_step};
+use crate::join::Joiner;
 use crate::wire::Message;
 
 /// The version of this layout.
@@ -33,7 +34,7 @@ pub struct Manifest {
     pub model_sha256: String,
     /// The version of the model file's format.
     pub model_format_version: u32,
-    /// The model's grid, and so the monitored source's.
+    /// The model's grid, and the monitored source's unless its calibration says another.
     pub grid: Grid,
     /// The model's frames in.
     pub window: usize,
@@ -140,34 +141,63 @@ impl Recording {
         Ok(notes)
     }
 
-    pub(super) fn read_monitored(&self, sink: &mut dyn FnMut(Message) -> Result<()>) -> Result<Vec<String>> {
-        let Manifest { monitored, grid, sources, .. } = &self.manifest;
-        self.read(|frame| {
-            if frame.source != *monitored || frame.rejected {
+    /// The same, but each of the monitored source's frames comes with its sensors' values, and so a little later.
+    pub fn read_joined(&self, mut sink: impl FnMut(Recorded, Vec<f32>) -> Result<()>) -> Result<Vec<String>> {
+        let (mut joiner, _) = self.joiner()?;
+        let notes = self.read(|frame| {
+            if frame.source == self.manifest.monitored && !frame.rejected {
+                joiner.frame((frame.message.number(), frame.message.time()), frame);
+            } else {
+                joiner.reading(frame.source, &frame.message);
+                sink(frame, Vec::new())?;
+            }
+            std::iter::from_fn(|| joiner.pop()).try_for_each(|(frame, sensors)| sink(frame, sensors))
+        })?;
+        joiner.end();
+        std::iter::from_fn(|| joiner.pop()).try_for_each(|(frame, sensors)| sink(frame, sensors)).map(|()| notes)
+    }
+
+    /// With the names of the sensors' values.
+    pub(super) fn joiner(&self) -> Result<(Joiner<Recorded>, Vec<String>)> {
+        super::joiner(self.manifest.sources.iter(), self.manifest.monitored, |_| true)
+            .map_err(|error| error.about(&self.path))
+    }
+
+    fn monitored(&self) -> (&Stream, Grid) {
+        let stream = &self.manifest.sources[self.manifest.monitored];
+        (stream, stream.measured_grid().unwrap_or(self.manifest.grid))
+    }
+
+    pub(super) fn read_monitored(&self, sink: &mut dyn FnMut(Message, Vec<f32>) -> Result<()>) -> Result<Vec<String>> {
+        let (stream, grid) = self.monitored();
+        self.read_joined(|frame, sensors| {
+            if frame.source != self.manifest.monitored || frame.rejected {
                 return Ok(());
             }
             let layout = frame.message.layout();
-            if (layout.grid, layout.channels) != (*grid, sources[*monitored].channels.len()) {
+            if (layout.grid, layout.channels) != (grid, stream.channels.len()) {
                 return Err(Error::file(
                     &self.path,
                     format!("frame {} is {layout}, unlike its `{MANIFEST}`", frame.message.number()),
                 ));
             }
-            sink(frame.message)
+            sink(frame.message, sensors)
         })
     }
 
     /// The monitored source's frames.
-    pub(super) fn trajectory(self) -> Trajectory {
+    pub(super) fn trajectory(self) -> Result<Trajectory> {
         let mut times = Vec::new();
         // Whatever else stops this is met again, and reported, when the frames are read.
-        let _ = self.read_monitored(&mut |message| {
+        let _ = self.read_monitored(&mut |message, _| {
             times.push(message.time());
             if times.len() < FRAMES_FOR_TIME_STEP { Ok(()) } else { Err(Error::Interrupted) }
         });
-        let (path, Manifest { sources, monitored, grid, constants, .. }) = (self.path.clone(), self.manifest.clone());
+        let ((stream, grid), constants, path) = (self.monitored(), self.manifest.constants.clone(), self.path.clone());
+        let stream = Stream { sensors: self.joiner()?.1, ..stream.clone() };
+        let measured = stream.calibration.as_ref().map(|calibration| calibration.measured.clone()).unwrap_or_default();
         let unnamed = Trajectory::unnamed(&path, 0, grid, Reader::Recording(self));
-        Trajectory { stream: sources[monitored].clone(), named: true, dt: time_step(&times), constants, ..unnamed }
+        Ok(Trajectory { stream, measured, named: true, dt: time_step(&times), constants, ..unnamed })
     }
 }
 

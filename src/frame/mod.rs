@@ -82,6 +82,40 @@ impl FromStr for Grid {
     }
 }
 
+/// A rectangle of cells.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Region {
+    /// The first and the last.
+    pub rows: [usize; 2],
+    /// Likewise.
+    pub columns: [usize; 2],
+}
+
+impl fmt::Display for Region {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rows {}-{}, columns {}-{}", self.rows[0], self.rows[1], self.columns[0], self.columns[1])
+    }
+}
+
+/// Where a grid lies.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Extent {
+    /// Of its first column and its last.
+    pub x: [f64; 2],
+    /// Of its first row and its last.
+    pub y: [f64; 2],
+}
+
+impl fmt::Display for Extent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Five digits, without the zeros at the end.
+        let [[x0, x1], [y0, y1]] =
+            [self.x, self.y].map(|ends| ends.map(|end| format!("{end:.4e}").parse().unwrap_or(end) + 0.0));
+        write!(f, "x from {x0} to {x1}, y from {y0} to {y1}")
+    }
+}
+
 /// The fields of RealPDEBench's combustion simulations, in the order that they are stored.
 pub const SIMULATED_COMBUSTION: [&str; 15] = [
     "absolute_pressure",

@@ -30,6 +30,8 @@ impl Preset {
             outputs: names("u v p"),
             unmeasured: names("p"),
             dt: Some(2.5e-3),
+            extent: None,
+            units: Default::default(),
         };
         let square = Grid { rows: 64, columns: 64 };
         match self {

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::blueprint::Blueprint;
 use super::{NeuralOperatorFno, Parameters, RealPdeFno};
+use crate::calibration::Target;
 use crate::error::{Result, bail};
-use crate::frame::{Clip, Grid, channel_names_fault};
+use crate::frame::{Clip, Extent, Grid, channel_names_fault};
 
 /// The most values in one clip, or one layer's activations: 4 GiB of f32.
 pub(super) const MAX_VALUES: usize = 1 << 30;
@@ -31,9 +32,20 @@ pub struct Task {
     pub unmeasured: Vec<String>,
     /// Seconds between frames, if known.
     pub dt: Option<f64>,
+    /// Where the grid lies, in m, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extent: Option<Extent>,
+    /// The unit of each channel that has a known one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub units: BTreeMap<String, String>,
 }
 
 impl Task {
+    /// What a calibration has to make of the frames.
+    pub fn target(&self) -> Target {
+        Target { grid: self.grid, extent: self.extent, dt: self.dt }
+    }
+
     /// The inputs that a rig has to supply.
     pub fn measured_inputs(&self) -> Vec<String> {
         self.inputs.iter().filter(|name| !self.unmeasured.contains(name)).cloned().collect()

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::calibration::Calibrator;
+use crate::calibration::{Calibrator, VELOCITY, Velocity};
 use crate::error::{Error, Result, bail};
 use crate::formats::{Stream, Trajectory};
 use crate::frame::{Field, plane};
-use crate::model::Task;
+use crate::model::{Scale, Task};
 
 /// Where an input's values come from.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -34,17 +34,26 @@ pub struct Binding {
     pub calibrator: Calibrator,
     pub(super) probes: Vec<(usize, usize)>,
     pub(super) scored: Vec<Scored>,
+    /// The channels of the messages, and then the sensors in use.
+    pub names: Vec<String>,
+    /// How many are the messages'.
     pub(super) channels: usize,
+    /// The place of each sensor in use among the stream's.
+    pub(super) sensors: Vec<usize>,
+    pub(super) keep_every: usize,
     pub(super) counter_bits: Option<u8>,
 }
 
 impl Binding {
     /// Matches channels by name. `constants` supply the inputs that the stream lacks.
     pub fn new(task: &Task, stream: &Stream, constants: &BTreeMap<String, f32>) -> Result<Self> {
+        let is_used = |&(_, name): &(usize, &String)| task.inputs.contains(name) || task.outputs.contains(name);
+        let (sensors, used): (Vec<_>, Vec<_>) = stream.sensors.iter().enumerate().filter(is_used).unzip();
+        let names: Vec<_> = stream.channels.iter().chain(used).cloned().collect();
         let measured = |name: &String| {
-            stream.channels.iter().position(|channel| channel == name).filter(|_| !task.unmeasured.contains(name))
+            names.iter().position(|channel| channel == name).filter(|_| !task.unmeasured.contains(name))
         };
-        let offered = stream.channels.join(", ");
+        let offered = [&stream.channels[..], &stream.sensors].concat().join(", ");
         let feed = |name: &String| match (measured(name), constants.get(name)) {
             (Some(_), Some(_)) => bail!("`{name}` is given both as a channel and as a constant"),
             (Some(channel), None) => Ok(Feed::Channel(channel)),
@@ -73,11 +82,39 @@ impl Binding {
             bail!("nothing can be scored: the model gives {}, but the frames have {offered}", task.outputs.join(", "));
         }
         let calibration = stream.calibration.clone().unwrap_or_default();
-        let calibrator = Calibrator::new(&calibration, &stream.channels, task.grid)
-            .map_err(|error| Error::Invalid(format!("in its calibration, {error}")))?;
+        let calibrator = Calibrator::new(&calibration, &stream.channels, stream.measured_grid().unwrap_or(task.grid))?;
+        let (raw, grid) = (calibrator.raw, calibrator.geometry.grid);
+        if grid != task.grid {
+            let cure = match grid.step_to(task.grid) {
+                Some(step) if grid == raw => {
+                    format!("`--subsample {step}` would make it so, or a calibration from `wakecast init`")
+                }
+                _ => "`wakecast init` writes a calibration that resamples it".into(),
+            };
+            bail!(
+                "its grid is {grid} (rows x columns){}, but the model's is {}; {cure}",
+                if grid == raw { "" } else { " after calibration" },
+                task.grid
+            );
+        } else if let Some((row, column)) = calibration.probes.iter().find(|&&probe| calibrator.hides(probe)) {
+            bail!("the probe at row {row}, column {column} is under a mask");
+        }
+        for name in VELOCITY.into_iter().filter(|name| stream.has(name)) {
+            let units = calibration.unit_of(name, stream.units.get(name)).zip(task.units.get(name));
+            if let Some((own, model)) =
+                units.filter(|(own, model)| own != *model && own.parse::<Velocity>().ok() != model.parse().ok())
+            {
+                bail!(
+                    "`{name}` is in {own}, but the model's in {model}; a calibration converts it, by `[measured] velocity_unit`, `[scale]` or `gain`"
+                );
+            }
+        }
         Ok(Self {
             feeds,
             calibrator,
+            names,
+            sensors,
+            keep_every: calibration.measured.keep_every.unwrap_or(1),
             probes: calibration.probes,
             scored,
             channels: stream.channels.len(),
@@ -105,30 +142,35 @@ impl Binding {
 
     /// Binds stored data, with `constants` taking the place of any that were stored with it.
     pub fn of_stored(task: &Task, trajectory: &Trajectory, constants: &BTreeMap<String, f32>) -> Result<Self> {
-        let bind = || {
-            if trajectory.grid != task.grid {
-                let cure = trajectory
-                    .grid
-                    .step_to(task.grid)
-                    .map(|step| format!("; `--subsample {step}` would make it so"))
-                    .unwrap_or_default();
-                bail!("its grid is {} (rows x columns), but the model's is {}{cure}", trajectory.grid, task.grid);
-            }
-            Self::new(task, &trajectory.stream, &trajectory.constants_for(&task.inputs, constants))
-        };
-        bind().map_err(|error| error.about(&trajectory.path))
+        let mut stream = trajectory.stream.clone();
+        stream.calibration.get_or_insert_default().measured.grid =
+            Some([trajectory.grid.rows, trajectory.grid.columns]);
+        Self::new(task, &stream, &trajectory.constants_for(&task.inputs, constants))
+            .map_err(|error| error.about(&trajectory.path))
+    }
+
+    /// The channels that are scored, each with how large the model expects its values, if it says.
+    pub fn expected_sizes(&self, outputs: &[Scale]) -> Vec<(usize, Option<f32>)> {
+        let size = |scale: Scale| (scale != Scale::NONE).then_some(scale.mean.abs() + 2.0 * scale.deviation);
+        self.scored.iter().map(|scored| (scored.channel, size(outputs[scored.output]))).collect()
     }
 }
 
 /// Does what stored data leaves to the model: thins RealPDEBench's files to its grid, as the
-/// benchmark does, and names the channels of an array by the first of its lists that has as many.
+/// benchmark does, names the channels of an array, and completes the calibration.
 pub fn adapt_stored(task: &Task, mut trajectory: Trajectory) -> Result<Trajectory> {
     if let Some(step) = trajectory.grid.step_to(task.grid).filter(|_| trajectory.benchmark.is_some()) {
         trajectory = trajectory.subsampled(step);
     }
-    if trajectory.named {
-        return Ok(trajectory);
+    let mut trajectory = if trajectory.named { trajectory } else { with_names(task, trajectory)? };
+    if trajectory.stream.calibration.is_some() || trajectory.is_export() || trajectory.grid != task.grid {
+        trajectory.stream.calibration = Some(trajectory.calibration(Some(task.target()))?);
     }
+    Ok(trajectory)
+}
+
+/// By the first of the model's lists that has as many.
+fn with_names(task: &Task, trajectory: Trajectory) -> Result<Trajectory> {
     let (count, measured) = (trajectory.stream.channels.len(), task.measured_inputs());
     let fields = measured.iter().filter(|name| task.outputs.contains(name)).cloned().collect();
     match [task.inputs.clone(), measured, fields].iter().find(|names| names.len() == count) {

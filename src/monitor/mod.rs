@@ -4,6 +4,7 @@
 //! so live, replayed and offline scores agree.
 
 mod binding;
+mod feeder;
 mod observation;
 mod request;
 mod rivals;
@@ -18,11 +19,12 @@ use serde::Serialize;
 
 use crate::drift::{Quality, Received};
 use crate::error::{Result, bail};
-use crate::frame::{Break, Clip, Delivered, Field, SequenceCounts, Sequencer, clip_plane, plane};
+use crate::frame::{Break, Clip, Delivered, Field, SequenceCounts, clip_plane, plane};
 use crate::metrics::{Breakdown, Errors, Report, Scorer, Scoring, Sums, Window};
 use crate::model::Task;
-use crate::wire::{BadMessage, Message, SampleType};
+use crate::wire::{BadMessage, Message};
 pub use binding::{Binding, Feed, adapt_stored};
+pub use feeder::Feeder;
 pub use request::{Forecast, Request, Responder};
 use rivals::Rivals;
 pub use rivals::{Rival, RivalErrors};
@@ -128,7 +130,7 @@ pub struct Monitor {
     leads: usize,
     backlog: usize,
     binding: Arc<Binding>,
-    sequencer: Sequencer<Received>,
+    feeder: Feeder,
     earlier_sequences: SequenceCounts,
     /// The latest frames of the current stretch, at most one window.
     history: VecDeque<Arc<Frame>>,
@@ -178,7 +180,7 @@ impl Monitor {
             stride,
             leads,
             backlog: usize::MAX,
-            sequencer: Sequencer::new(binding.counter_bits),
+            feeder: Feeder::new(&binding),
             binding: Arc::new(binding),
             earlier_sequences: SequenceCounts::default(),
             history: VecDeque::new(),
@@ -218,20 +220,17 @@ impl Monitor {
         self.backlog = windows.max(1);
     }
 
-    /// Takes a frame, unless it has the wrong shape.
-    pub fn push(&mut self, message: &Message) -> Result<(), BadMessage> {
-        message.layout().fits(self.binding.channels, Some(self.task.grid))?;
+    /// Takes a frame and the values of its stream's sensors, unless it has the wrong shape.
+    pub fn push(&mut self, message: Message, sensors: &[f32]) -> Result<(), BadMessage> {
+        self.feeder.push(message, sensors)?;
         self.drought.0 += 1;
-        let ((field, rejected), fingerprint) = (self.binding.calibrator.apply(message), message.fingerprint());
-        let counts = !matches!(message.layout().sample, SampleType::F32 | SampleType::F64);
-        self.sequencer.push(message.number(), fingerprint, Received { field, fingerprint, counts, rejected });
         self.take_ordered();
         Ok(())
     }
 
     /// Says that no more frames will come. Windows that wait for the model still get their forecast.
     pub fn end_of_stream(&mut self) {
-        self.sequencer.flush();
+        self.feeder.flush();
         self.take_ordered();
         self.pending.iter_mut().for_each(|window| window.closed = true);
         self.settle();
@@ -245,8 +244,8 @@ impl Monitor {
             bail!("it measures {}, but the data before it {}", names(&binding), names(&self.binding));
         }
         self.end_of_stream();
-        self.earlier_sequences += self.sequencer.counts();
-        self.sequencer = Sequencer::new(binding.counter_bits);
+        self.earlier_sequences += self.feeder.counts();
+        self.feeder = Feeder::new(&binding);
         self.binding = Arc::new(binding);
         Ok(())
     }
@@ -292,7 +291,7 @@ impl Monitor {
     /// Why frames keep coming and make no window, if so.
     pub fn starvation(&self) -> Option<String> {
         let ((frames, withheld, before), now) = (self.drought, self.counts().1);
-        if frames < self.stride.saturating_add(100 + 10 * self.task.window) {
+        if frames / self.binding.keep_every < self.stride.saturating_add(100 + 10 * self.task.window) {
             return None;
         }
         let causes = [
@@ -313,7 +312,7 @@ impl Monitor {
     /// The counts so far.
     pub fn counts(&self) -> (WindowCounts, SequenceCounts) {
         let mut sequence = self.earlier_sequences;
-        sequence += self.sequencer.counts();
+        sequence += self.feeder.counts();
         (self.counts, sequence)
     }
 
@@ -332,7 +331,7 @@ impl Monitor {
     }
 
     fn take_ordered(&mut self) {
-        while let Some(frame) = self.sequencer.pop() {
+        while let Some(frame) = self.feeder.pop() {
             self.take(frame);
         }
     }

@@ -34,6 +34,8 @@ pub struct BaselineStatus {
     pub learning: Option<f64>,
     /// The RMSE that is usual, once that is known.
     pub baseline_rmse: Option<f64>,
+    /// The windows that have been sound, and held against it.
+    pub windows_judged: u64,
 }
 
 /// What the sentinel has to say.
@@ -56,6 +58,7 @@ pub struct Sentinel {
     no_skill: Latch,
     drifting: bool,
     given: bool,
+    judged: u64,
     /// While the detector blames the measurement.
     dropouts: Option<String>,
     pub(super) words: VecDeque<Word>,
@@ -70,7 +73,19 @@ impl Sentinel {
             Start::Learning(learner, frames) => Watch::Learning(learner, frames),
         });
         let (data, no_skill, words) = Default::default();
-        Self { inspector, skill, sensitivity, watch, data, no_skill, drifting: false, given, dropouts: None, words }
+        Self {
+            inspector,
+            skill,
+            sensitivity,
+            watch,
+            data,
+            no_skill,
+            judged: 0,
+            drifting: false,
+            given,
+            dropouts: None,
+            words,
+        }
     }
 
     /// How far the baseline is.
@@ -79,7 +94,11 @@ impl Sentinel {
             Some(Watch::Learning(learner, frames)) => Some((learner.frames() as f64 / *frames as f64).min(0.99)),
             _ => None,
         };
-        BaselineStatus { learning, baseline_rmse: self.baseline().map(|baseline| baseline.rmse) }
+        BaselineStatus {
+            learning,
+            baseline_rmse: self.baseline().map(|baseline| baseline.rmse),
+            windows_judged: self.judged,
+        }
     }
 
     /// Whether it has raised an alert of this kind, and not cleared it.
@@ -120,6 +139,7 @@ impl Sentinel {
     pub(super) fn observe(&mut self, [first, last]: [i64; 2], errors: &Errors, window: impl FnOnce() -> Observation) {
         let (fault, recovery) = (self.skill.observe(errors), "the model beats the last frame again");
         self.words.extend(self.no_skill.update(AlertKind::NoSkill, Some(last), fault, recovery).map(Word::Alert));
+        self.judged += u64::from(self.baseline().is_some() && self.dropouts.is_none());
         self.watch = match self.watch.take() {
             Some(Watch::Learning(mut learner, frames)) => {
                 learner.add(window());
@@ -141,7 +161,7 @@ impl Sentinel {
             format!("the baseline is learnt from the first {} frames; drift is watched from now on", baseline.frames);
         let shortfall = baseline
             .shortfall(self.sensitivity.false_alarm_hours)
-            .map(|shortfall| format!("{shortfall}, as `[alerts] learning_frames`"));
+            .map(|shortfall| format!("{shortfall} (see `wakecast calibrate`)"));
         self.words.extend([message].into_iter().chain(shortfall).map(Word::Notice));
         Watch::Watching(Box::new(Detector::new(baseline, self.sensitivity)))
     }
@@ -150,6 +170,7 @@ impl Sentinel {
         self.drifting = matches!(change, Change::Drift(..));
         match change {
             Change::Drift(message, diagnosis) => {
+                self.dropouts = None;
                 let alert = Alert::raised(AlertKind::Drift, Some(frame), message);
                 self.words.push_back(Word::Alert(Alert { diagnosis: Some(diagnosis), ..alert }));
             }

@@ -18,14 +18,24 @@ fn flow(number: i64) -> Field {
 fn monitor(stride: usize) -> Monitor {
     let names = |names: &[&str]| names.iter().map(ToString::to_string).collect::<Vec<_>>();
     let (inputs, outputs, unmeasured) = (names(&["u", "v", "p", "re"]), names(&["u", "v", "p"]), names(&["p"]));
-    let task = Task { window: 4, horizon: 3, grid: GRID, inputs, outputs, unmeasured, dt: None };
+    let task = Task {
+        window: 4,
+        horizon: 3,
+        grid: GRID,
+        inputs,
+        outputs,
+        unmeasured,
+        dt: None,
+        extent: None,
+        units: Default::default(),
+    };
     let stream = Stream { channels: names(&["u", "v"]), ..Stream::default() };
     let binding = Binding::new(&task, &stream, &[("re".to_owned(), 1781.0)].into()).unwrap();
     Monitor::new(&task, &Settings { stride, rounds: 1, probes: vec![(2, 3)] }, binding).unwrap()
 }
 
 fn push(monitor: &mut Monitor, number: i64, field: &Field) {
-    monitor.push(&Message::from_field(field.view(), number, f64::NAN).unwrap()).unwrap();
+    monitor.push(Message::from_field(field.view(), number, f64::NAN).unwrap(), &[]).unwrap();
 }
 
 /// Answers with the true flow plus `error`, and with nonsense for `p`.

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use super::{ACTUATOR, Experiment, Setup};
+use crate::calibration::Length;
 use crate::error::{Error, InFile, Result};
 use crate::files::write_whole;
 use crate::formats::{Extras, Hdf5Writer};
+use crate::frame::{Extent, Grid};
 
 /// Writes `frames` frames of each setup to `<folder>/<view>/<point>.h5`, several at a time, and
 /// returns the files. `progress` is called for each frame, and may stop the work.
@@ -54,8 +56,10 @@ fn write_run(
         progress()?;
     }
     let ((spacing, lead_in), metres) = (setup.rig.framing(), setup.rig.scale().metres);
-    let first = [-spacing * (setup.rig.grid().rows - 1) as f32 / 2.0, -lead_in].map(|cells| f64::from(cells) * metres);
-    let sensors = Vec::from_iter((!positions.is_empty()).then_some((ACTUATOR, positions, "m")));
-    let placement = Some((first, f64::from(spacing) * metres));
+    let (spacing, lead_in, Grid { rows, columns }) =
+        (f64::from(spacing) * metres, f64::from(lead_in) * metres, setup.rig.grid());
+    let (x, half) = ([-lead_in, spacing * (columns - 1) as f64 - lead_in], spacing * (rows - 1) as f64 / 2.0);
+    let sensors = Vec::from_iter((!positions.is_empty()).then(|| (ACTUATOR.into(), positions, "m".into())));
+    let placement = Some((Extent { x, y: [-half, half] }, Length::SI));
     writer.finish(Extras { series: Vec::new(), sensors, placement, view: Some(setup.view) }).in_file(path)
 }

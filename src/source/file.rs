@@ -14,11 +14,12 @@ impl FileSource {
     /// Starts reading.
     pub fn start(trajectories: Vec<Trajectory>, sink: Sink) -> Result<Self> {
         let reader = Background::spawn("file", move |stopped| {
-            let hand_on = |message| {
-                sink(Arrival::Message(message));
+            let hand_on = |message, sensors| {
+                sink(Arrival::Joined(message, sensors));
                 if stopped() { Err(Error::Interrupted) } else { Ok(()) }
             };
-            let notes = trajectories.iter().map(|trajectory| trajectory.read(hand_on)).collect::<Result<Vec<_>>>();
+            let notes =
+                trajectories.iter().map(|trajectory| trajectory.read_joined(hand_on)).collect::<Result<Vec<_>>>();
             sink(Arrival::End(notes.map(|notes| notes.concat())));
         })?;
         Ok(Self { _reader: reader })

@@ -1,14 +1,14 @@
-//! Messages from a serial port, which is reopened by its path whenever it goes away.
+//! Messages, or lines of text, from a serial port, which is reopened by its path whenever it goes away.
 
 use std::io::ErrorKind;
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use serialport::SerialPort;
 
-use super::{Link, Sink, Source};
+use super::{Link, Reported, Sink, Source};
 use crate::error::{Error, Result};
 use crate::threads::Background;
+use crate::wire::lines::{LineFormat, LineReader};
 use crate::wire::serial::Deframer;
 
 /// How long a read waits before the thread looks whether it should stop.
@@ -30,28 +30,43 @@ pub fn open_port(path: &str, baud: u32, timeout: Duration) -> Result<Box<dyn Ser
 
 /// Reads one port.
 pub struct SerialSource {
-    link: Arc<Mutex<Link>>,
+    link: Reported,
     _reader: Background,
 }
 
 impl SerialSource {
-    /// Opens the port, which has to be there at the start.
-    pub fn start(path: String, baud: u32, sink: Sink) -> Result<Self> {
+    /// Opens the port, which has to be there at the start. With `lines`, it carries text.
+    pub fn start(path: String, baud: u32, lines: Option<LineFormat>, sink: Sink) -> Result<Self> {
         let mut opened = Ok(open_port(&path, baud, READ_TIMEOUT)?);
         let quiet = Link::Up(format!("serial port {path} is open, but nothing arrives"));
-        let link = Arc::new(Mutex::new(quiet.clone()));
+        let link = Reported::new(quiet.clone());
         let shared = link.clone();
         let reader = Background::spawn("serial", move |stopped| {
-            let report = |link: &Link| shared.lock().unwrap_or_else(PoisonError::into_inner).clone_from(link);
+            let report = |link: &Link| shared.set(link);
+            let advice = if lines.is_some() {
+                "that each line has an end"
+            } else {
+                "that the sender ends each with a zero byte; for lines of text, give `columns`"
+            };
             let garbled = Link::Garbled(format!(
-                "bytes arrive on serial port {path}, but no whole message; check `baud` ({baud}), and that the sender ends each with a zero byte"
+                "bytes arrive on serial port {path}, but no whole message; check `baud` ({baud}), and {advice}"
             ));
+            let mut number = 0;
             while !stopped() {
                 if let Ok(port) = opened {
                     report(&quiet);
-                    read_until_hang_up(port, &sink, stopped, |unfinished| {
-                        report(if unfinished { &garbled } else { &quiet })
+                    let (mut deframer, mut reader) =
+                        (Deframer::default(), lines.clone().map(|format| LineReader::new(format, number)));
+                    read_until_hang_up(port, stopped, |bytes| {
+                        match &mut reader {
+                            Some(reader) => reader.feed(bytes, |outcome| sink(outcome.into())),
+                            None => deframer.feed(bytes, |outcome| sink(outcome.into())),
+                        }
+                        let ends: &[u8] = if reader.is_some() { b"\r\n" } else { b"\0" };
+                        report(if bytes.last().is_some_and(|last| ends.contains(last)) { &quiet } else { &garbled });
                     });
+                    // Lines are lost while it is unplugged, so no window may span that time.
+                    number = reader.map_or(0, |reader| reader.number + 1);
                     report(&Link::Down(format!("serial port {path} is unplugged")));
                 }
                 std::thread::sleep(REOPEN_PAUSE);
@@ -62,15 +77,11 @@ impl SerialSource {
     }
 }
 
-/// After each read, `progress` is told whether the bytes ended inside a packet.
-fn read_until_hang_up(mut port: Box<dyn SerialPort>, sink: &Sink, stopped: &dyn Fn() -> bool, progress: impl Fn(bool)) {
-    let (mut deframer, mut bytes) = (Deframer::default(), vec![0; 1 << 16]);
+fn read_until_hang_up(mut port: Box<dyn SerialPort>, stopped: &dyn Fn() -> bool, mut take: impl FnMut(&[u8])) {
+    let mut bytes = vec![0; 1 << 16];
     while !stopped() {
         match port.read(&mut bytes) {
-            Ok(count @ 1..) => {
-                deframer.feed(&bytes[..count], |outcome| sink(outcome.into()));
-                progress(bytes[count - 1] != 0);
-            }
+            Ok(count @ 1..) => take(&bytes[..count]),
             Err(error)
                 if matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::Interrupted | ErrorKind::WouldBlock) => {}
             Ok(0) | Err(_) => return,
@@ -80,6 +91,6 @@ fn read_until_hang_up(mut port: Box<dyn SerialPort>, sink: &Sink, stopped: &dyn 
 
 impl Source for SerialSource {
     fn link(&mut self, _silent: bool) -> Link {
-        self.link.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.link.get()
     }
 }

@@ -9,9 +9,9 @@ use tempfile::SpooledTempFile;
 
 use crate::error::{Error, InFile, Result};
 use crate::formats::{Benchmark, Trajectory};
-use crate::frame::{Break, Clip, Sequencer, clip_plane};
+use crate::frame::{Break, Clip, clip_plane};
 use crate::model::Task;
-use crate::monitor::{Binding, Feed, adapt_stored};
+use crate::monitor::{Binding, Feed, Feeder, adapt_stored};
 
 /// Where decoded frames are kept.
 #[derive(Debug, Clone)]
@@ -140,10 +140,10 @@ impl Dataset {
         progress: &mut dyn FnMut() -> Result<()>,
     ) -> Result<()> {
         let file = self.frames.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let (mut sequencer, mut place, mut broken) = (Sequencer::new(trajectory.stream.counter_bits), 0, true);
-        let mut store = |sequencer: &mut Sequencer<crate::frame::Field>| {
-            while let Some(frame) = sequencer.pop() {
-                let usable = binding.is_usable(&frame.item);
+        let (mut feeder, mut place, mut broken) = (Feeder::new(binding), 0, true);
+        let mut store = |feeder: &mut Feeder| {
+            while let Some(frame) = feeder.pop() {
+                let usable = binding.is_usable(&frame.item.field);
                 if usable && (broken || frame.after != Break::None) {
                     self.stretches.push(Stretch {
                         origin: self.origins.len(),
@@ -153,7 +153,7 @@ impl Dataset {
                     });
                 }
                 if let Some(stretch) = self.stretches.last_mut().filter(|_| usable) {
-                    let bytes = bytemuck::cast_slice(frame.item.as_slice().expect("fields are contiguous"));
+                    let bytes = bytemuck::cast_slice(frame.item.field.as_slice().expect("fields are contiguous"));
                     file.write_all(bytes)
                         .map_err(|cause| Error::file(folder, format!("has no room for the decoded frames: {cause}")))?;
                     stretch.frames += 1;
@@ -162,12 +162,12 @@ impl Dataset {
             }
             Ok(())
         };
-        self.notes.extend(trajectory.read(|message| {
-            sequencer.push(message.number(), message.fingerprint(), binding.calibrator.apply(&message).0);
-            store(&mut sequencer).and_then(|()| progress())
+        self.notes.extend(trajectory.read_joined(|message, sensors| {
+            feeder.push(message, &sensors).in_file(&trajectory.path)?;
+            store(&mut feeder).and_then(|()| progress())
         })?);
-        sequencer.flush();
-        store(&mut sequencer)
+        feeder.flush();
+        store(&mut feeder)
     }
 
     pub(super) fn excerpt(&self, Place { stretch, start }: Place, frames: usize) -> Result<Excerpt<'_>> {
@@ -215,7 +215,7 @@ fn bind(
     let origin = Origin {
         run: trajectory.run.clone(),
         benchmark: trajectory.benchmark.clone(),
-        channels: used.len(),
+        channels: binding.names.len(),
         inputs: binding.feeds.clone(),
         outputs,
     };

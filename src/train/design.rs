@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Dataset, Split, scales};
+use crate::calibration::Geometry;
 use crate::error::{Result, bail};
 use crate::formats::Trajectory;
 use crate::frame::SIMULATED_COMBUSTION;
@@ -48,7 +49,9 @@ impl Design {
         let inputs = named
             .or(preset.as_ref().map(|task| task.inputs.clone()))
             .unwrap_or_else(|| stored.iter().chain(constants.keys()).cloned().collect());
-        let is_constant = |name: &String| constants.contains_key(name) || first.constants.contains_key(name);
+        let is_constant = |name: &String| {
+            constants.contains_key(name) || first.constants.contains_key(name) || first.stream.sensors.contains(name)
+        };
         let outputs =
             self.outputs.clone().unwrap_or_else(|| inputs.iter().filter(|name| !is_constant(name)).cloned().collect());
         // What the rigs that wakecast is made for cannot see.
@@ -58,9 +61,16 @@ impl Design {
             self.unmeasured.clone().unwrap_or(by_default).into_iter().filter(|name| name != "none").collect();
         let window = self.window.or(preset.as_ref().map(|task| task.window)).or(self.horizon).unwrap_or(FRAMES);
         let horizon = self.horizon.or(preset.as_ref().map(|task| task.horizon)).unwrap_or(window);
-        let (grid, dt) =
-            (preset.as_ref().map_or(first.grid, |task| task.grid), first.dt.or(preset.and_then(|task| task.dt)));
-        let task = Task { window, horizon, grid, inputs, outputs, unmeasured, dt };
+        let calibration = first.calibration(None)?;
+        let geometry = Geometry::new(&calibration, first.grid).map_err(|error| error.about(&first.path))?;
+        let grid = preset.as_ref().map_or(geometry.grid, |task| task.grid);
+        let (extent, dt) = (
+            geometry.extent.filter(|_| grid == geometry.grid),
+            calibration.time_step(first.dt).or(preset.and_then(|task| task.dt)),
+        );
+        let unit = |name: &String| Some((name.clone(), calibration.unit_of(name, first.stream.units.get(name))?));
+        let units = inputs.iter().chain(&outputs).filter_map(unit).collect();
+        let task = Task { window, horizon, grid, inputs, outputs, unmeasured, dt, extent, units };
         task.validate()?;
         self.architecture(&task)?.validate(&task).map(|()| task)
     }

@@ -9,6 +9,7 @@
 //! | 24 | f64 | Seconds on the sender's clock; NaN if unknown |
 //! | 32 | | Samples in (row, column, channel) order; NaN means missing |
 
+pub mod lines;
 mod sample;
 pub mod serial;
 
@@ -18,7 +19,8 @@ use crate::frame::{Field, Grid};
 pub use sample::SampleType;
 
 const MAGIC: &[u8; 4] = b"WKC1";
-const HEADER_BYTES: usize = 32;
+/// The size of a header.
+pub const HEADER_BYTES: usize = 32;
 
 /// The largest message accepted: a 2048 x 2048 field of three f32 channels fits.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -43,12 +45,18 @@ pub enum BadMessage {
     Length { layout: Layout, found: usize },
     #[error("it has {found} channels, but the rig file names {expected}")]
     Channels { found: usize, expected: usize },
-    #[error("its grid is {found} (rows x columns), but the model's is {expected}")]
+    #[error("its grid is {found} (rows x columns), but {expected} is expected")]
     Grid { found: Grid, expected: Grid },
     #[error("it is not COBS-encoded; check the baud rate and the sender's framing")]
     Framing,
     #[error("its CRC-32 is wrong; check the baud rate and the cable")]
     Checksum,
+    #[error("{0}")]
+    Line(String),
+    #[error("it is a board's greeting")]
+    Banner,
+    #[error("{0}")]
+    File(String),
 }
 
 /// The type and shape of a frame's samples.
@@ -63,6 +71,23 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// What the header at the start of `bytes` announces.
+    pub fn of_header(bytes: &[u8]) -> Result<Self, BadMessage> {
+        let header: &[u8; HEADER_BYTES] = bytes.first_chunk().ok_or(BadMessage::TooShort(bytes.len()))?;
+        match [header[0], header[1], header[2], header[3]] {
+            magic if &magic == MAGIC => {}
+            magic @ [b'W', b'K', b'C', _] => return Err(BadMessage::Version(magic)),
+            magic => return Err(BadMessage::Magic(magic)),
+        }
+        let side = |offset: usize| usize::from(u16::from_le_bytes([header[offset], header[offset + 1]]));
+        let layout = Self {
+            sample: SampleType::from_code(header[4]).ok_or(BadMessage::SampleType(header[4]))?,
+            channels: side(6),
+            grid: Grid { rows: side(8), columns: side(10) },
+        };
+        layout.validate().map(|()| layout)
+    }
+
     /// The size of the samples.
     pub fn bytes(self) -> usize {
         [self.channels, self.grid.rows, self.grid.columns].into_iter().fold(self.sample.bytes(), usize::saturating_mul)
@@ -111,19 +136,7 @@ pub struct Message {
 impl Message {
     /// Checks `bytes` against the format.
     pub fn parse(bytes: Vec<u8>) -> Result<Self, BadMessage> {
-        let header: &[u8; HEADER_BYTES] = bytes.first_chunk().ok_or(BadMessage::TooShort(bytes.len()))?;
-        match [header[0], header[1], header[2], header[3]] {
-            magic if &magic == MAGIC => {}
-            magic @ [b'W', b'K', b'C', _] => return Err(BadMessage::Version(magic)),
-            magic => return Err(BadMessage::Magic(magic)),
-        }
-        let side = |offset: usize| usize::from(u16::from_le_bytes([header[offset], header[offset + 1]]));
-        let layout = Layout {
-            sample: SampleType::from_code(header[4]).ok_or(BadMessage::SampleType(header[4]))?,
-            channels: side(6),
-            grid: Grid { rows: side(8), columns: side(10) },
-        };
-        layout.validate()?;
+        let layout = Layout::of_header(&bytes)?;
         if bytes.len() != layout.message_bytes() {
             return Err(BadMessage::Length { layout, found: bytes.len() - HEADER_BYTES });
         }

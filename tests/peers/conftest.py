@@ -28,7 +28,7 @@ class Daemon:
         self.process = subprocess.Popen([BINARY, "run", rig, "--json"], stdout=subprocess.PIPE, text=True)
         self.recording = Path(self.wait_for("ready")["recording"])
 
-    def wait_for(self, kind, **values):
+    def wait_for(self, kind, /, **values):
         for line in self.process.stdout:
             event = json.loads(line)
             if event["event"] == kind and values.items() <= event.items():
@@ -58,10 +58,19 @@ def start(tmp_path):
         daemon.process.communicate()
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
 @pytest.fixture
 def endpoint():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return f"tcp/127.0.0.1:{server.getsockname()[1]}"
+    return f"tcp/127.0.0.1:{free_port()}"
+
+
+@pytest.fixture
+def another_port():
+    return free_port()
 
 
 @pytest.fixture(scope="session")

@@ -120,7 +120,7 @@ fn a_drift_alert_says_where_and_in_which_channel() {
     assert_eq!(lab.command("run rig.toml --fail-on no_skill,drift").output().unwrap().status.code(), Some(3));
     lab.text("run rig.toml --fail-on data");
     lab.write("rig.toml", format!("model = 'model.safetensors'\nalerts.learning_frames = 5000\n{FILE}"));
-    lab.refuses("run rig.toml --fail-on drift", &["never judged"]);
+    lab.refuses("run rig.toml --fail-on drift", &["could not be judged", "before a baseline"]);
 }
 
 #[test]
@@ -177,7 +177,8 @@ fn a_saturated_camera_is_a_data_alert() {
     let counts = flow(1, 600, |time, mut frame| frame *= if time < 300 { 500.0 } else { 1800.0 })
         .mapv(|value| value.clamp(0.0, 4095.0) as u16);
     ndarray_npy::write_npy(lab.path("run.npy"), &counts).unwrap();
-    let mut daemon = lab.start(FILE);
+    lab.write("camera.toml", "channels.u.gain = 0.002\nchannels.v.gain = 0.002");
+    let mut daemon = lab.start(&format!("{FILE}\ncalibration = 'camera.toml'"));
     let alert = daemon.next("alert", |alert| alert["kind"] == "data");
     assert!(alert["message"].as_str().unwrap().contains("saturated") && alert["frame"] == 304, "{alert}");
 }

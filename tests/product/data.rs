@@ -82,7 +82,7 @@ fn data_that_does_not_fit_is_refused_with_the_cause() {
     lab.refuses("eval model.safetensors short.npy", &["short.npy", "6 usable frames in a row"]);
     lab.refuses("eval model.safetensors @reference/metrics/truth.npy", &["truth.npy", "28 x 31", "5 x 4"]);
     lab.refuses("eval model.safetensors absent.h5", &["absent.h5"]);
-    lab.refuses("eval model.safetensors model.safetensors", &["not HDF5, NPY, Arrow or a wakecast recording"]);
+    lab.refuses("eval model.safetensors model.safetensors", &["is a model or an archive"]);
     lab.refuses("eval model.safetensors short.npy --probe 5,0", &["outside"]);
     lab.refuses("eval model.safetensors short.npy --rounds 9999999 --stride 1", &["limit"]);
     for name in ["bytes.npy", "grouped.h5"] {

@@ -4,6 +4,7 @@ mod alerts;
 mod calibrations;
 mod checkpoints;
 mod data;
+mod exports;
 mod networks;
 mod recordings;
 mod rig_files;

@@ -20,7 +20,7 @@ fn record(parent: &Path, batches: &[Vec<Message>]) -> PathBuf {
         channels: names("v,u"),
         units: [("u".into(), "m/s".into())].into(),
         counter_bits: Some(16),
-        calibration: None,
+        ..Stream::default()
     };
     let manifest = Manifest {
         format_version: FORMAT_VERSION,

@@ -41,6 +41,8 @@ pub fn task(grid: Grid) -> Task {
         outputs: names("u,v,p"),
         unmeasured: names("p"),
         dt: Some(0.01),
+        extent: None,
+        units: Default::default(),
     }
 }
 

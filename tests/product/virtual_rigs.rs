@@ -27,7 +27,11 @@ fn each_shipped_model_has_a_third_of_the_last_frames_error_and_stays_bounded() {
         lab.text(&format!("simulate {rig} {point} --frames 150 -o data"));
         let [one, ten] = [1, 10].map(|rounds| lab.json(&format!("eval {model} data/simulation --rounds {rounds}")));
         assert!(number(&one, "rmse") < number(&one, "persistence_rmse") / 3.0, "{rig}: {one}");
-        assert!(ten["rmse_by_lead"].as_array().unwrap().last().unwrap().as_f64().unwrap() < number(&one, "persistence_rmse"), "{rig}: {ten}");
+        assert!(
+            ten["rmse_by_lead"].as_array().unwrap().last().unwrap().as_f64().unwrap()
+                < number(&one, "persistence_rmse"),
+            "{rig}: {ten}"
+        );
 
         let calibration = shipped(&format!("calibration/{rig}.toml"));
         let [raw, calibrated] = [String::new(), format!("--calibration {calibration}")]

@@ -10,12 +10,12 @@ use arrow_ipc::writer::StreamWriter;
 use arrow_schema::ArrowError;
 use serde_json::{Value, json};
 
-use super::{Description, Exported, Stretch};
+use super::{Description, Exported, Joined, Stretch};
 use crate::calibration::Calibrator;
 use crate::error::{InFile, Result};
 use crate::files::write_whole;
 use crate::formats::benchmark::{ARROW_FOLDER, Part, Subset, arrow_column, sim_id};
-use crate::formats::recording::{Manifest, Recorded};
+use crate::formats::recording::Manifest;
 use crate::frame::{Delivered, Grid, plane};
 
 /// A row is held in memory, here and by its readers, so a longer stretch becomes several.
@@ -45,7 +45,7 @@ impl ArrowStretch {
         Ok(Self {
             path: path.to_owned(),
             sim_id: sim_id(constants, index),
-            grid: layout.grid,
+            grid: calibrator.geometry.grid,
             calibrator,
             channels,
             times: Vec::new(),
@@ -72,12 +72,12 @@ impl ArrowStretch {
 
 impl Stretch for ArrowStretch {
     /// The benchmark has zeros for missing vectors.
-    fn append(&mut self, frame: &Delivered<Recorded>) -> Result<(), String> {
-        let (field, _) = self.calibrator.apply(&frame.item.message);
+    fn append(&mut self, frame: &Delivered<Joined>) -> Result<(), String> {
+        let field = self.calibrator.apply(&frame.item.0.message).field;
         for (channel, (_, values)) in self.channels.iter_mut().enumerate() {
             values.extend(plane(&field, channel).iter().map(|&value| if value.is_nan() { 0.0 } else { value }));
         }
-        self.times.push(frame.item.message.time());
+        self.times.push(frame.item.0.message.time());
         Ok(())
     }
 

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use super::{Description, Stretch};
-use crate::formats::recording::Recorded;
+use super::{Description, Joined, Stretch};
 use crate::formats::{Extras, Hdf5Writer, Stream};
-use crate::frame::Delivered;
+use crate::frame::{Delivered, Extent};
 
 pub(super) struct Hdf5Stretch {
     writer: Hdf5Writer,
     received: Vec<f64>,
+    extras: Extras,
 }
 
 impl Hdf5Stretch {
@@ -18,18 +18,30 @@ impl Hdf5Stretch {
         Description { stream, names, constants, layout }: Description,
     ) -> rust_hdf5::Result<Self> {
         let stream = Stream { channels: names, ..stream.clone() };
-        Ok(Self { writer: Hdf5Writer::create(path, &stream, constants, layout)?, received: Vec::new() })
+        let unit = |name: &String| stream.units.get(name).map_or("unknown", String::as_str).to_owned();
+        let sensors = stream.sensors.iter().map(|name| (name.clone(), Vec::new(), unit(name))).collect();
+        let measured = stream
+            .calibration
+            .as_ref()
+            .map(|calibration| &calibration.measured)
+            .filter(|measured| measured.grid() == Some(layout.grid));
+        let placement =
+            measured.and_then(|measured| Some((Extent { x: measured.x?, y: measured.y? }, measured.length_unit?)));
+        let extras = Extras { sensors, placement, ..Extras::default() };
+        Ok(Self { writer: Hdf5Writer::create(path, &stream, constants, layout)?, received: Vec::new(), extras })
     }
 }
 
 impl Stretch for Hdf5Stretch {
-    fn append(&mut self, frame: &Delivered<Recorded>) -> Result<(), String> {
-        self.received.push(frame.item.received as f64 / 1e9);
-        self.writer.append(frame.number, &frame.item.message).map_err(|cause| cause.to_string())
+    fn append(&mut self, frame: &Delivered<Joined>) -> Result<(), String> {
+        let (recorded, sensors) = &frame.item;
+        self.received.push(recorded.received as f64 / 1e9);
+        self.extras.sensors.iter_mut().zip(sensors).for_each(|((_, values, _), &value)| values.push(value.into()));
+        self.writer.append(frame.number, &recorded.message).map_err(|cause| cause.to_string())
     }
 
     fn finish(self: Box<Self>) -> Result<(), String> {
         let series = vec![("t_received", self.received, "s since 1970-01-01 UTC")];
-        self.writer.finish(Extras { series, ..Extras::default() }).map_err(|cause| cause.to_string())
+        self.writer.finish(Extras { series, ..self.extras }).map_err(|cause| cause.to_string())
     }
 }

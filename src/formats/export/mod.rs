@@ -47,9 +47,12 @@ struct Description<'a> {
     layout: wire::Layout,
 }
 
+/// A frame, and its sensors' values.
+type Joined = (Recorded, Vec<f32>);
+
 /// A file being written.
 trait Stretch {
-    fn append(&mut self, frame: &Delivered<Recorded>) -> Result<(), String>;
+    fn append(&mut self, frame: &Delivered<Joined>) -> Result<(), String>;
     fn finish(self: Box<Self>) -> Result<(), String>;
     /// Whether the next frame has to go into another file.
     fn is_full(&self) -> bool {
@@ -66,7 +69,16 @@ pub fn export(
     mut progress: impl FnMut(),
 ) -> Result<(Vec<Exported>, Vec<String>)> {
     let (manifest, constants) = (&recording.manifest, &recording.manifest.constants);
-    let sources = manifest.sources.iter().map(|stream| SourceExport {
+    let mut streams = manifest.sources.clone();
+    streams[manifest.monitored].sensors = if rejected { Vec::new() } else { recording.joiner()?.1 };
+    for stream in &manifest.sources {
+        let unit = |name: &String| {
+            Some((name.clone(), stream.calibration.clone().unwrap_or_default().unit_of(name, stream.units.get(name))?))
+        };
+        let main = &mut streams[manifest.monitored];
+        main.units.extend(main.sensors.iter().filter(|name| stream.channels.contains(name)).filter_map(unit));
+    }
+    let sources = streams.iter().map(|stream| SourceExport {
         stream,
         constants,
         folder,
@@ -82,14 +94,14 @@ pub fn export(
         return Err(Error::file(&earlier, "exists already; export to another folder, or remove the earlier export"));
     }
     let mut misfits = 0;
-    let mut notes = recording.read(|frame| {
+    let mut notes = recording.read_joined(|frame, sensors| {
         if frame.rejected != rejected || layout == Layout::Arrow && frame.source != manifest.monitored {
             misfits += usize::from(frame.rejected && !rejected);
             return Ok(());
         }
         progress();
         let source = &mut sources[frame.source];
-        source.sequencer.push(frame.message.number(), frame.message.fingerprint(), frame);
+        source.sequencer.push(frame.message.number(), frame.message.fingerprint(), (frame, sensors));
         source.drain()
     })?;
     let mut files = Vec::new();
@@ -121,7 +133,7 @@ struct SourceExport<'a> {
     folder: &'a Path,
     layout: Layout,
     rejected: bool,
-    sequencer: Sequencer<Recorded>,
+    sequencer: Sequencer<Joined>,
     open: Option<Open>,
     files: Vec<Exported>,
 }
@@ -147,7 +159,7 @@ impl SourceExport<'_> {
 
     fn drain(&mut self) -> Result<()> {
         while let Some(frame) = self.sequencer.pop() {
-            let layout = frame.item.message.layout();
+            let layout = frame.item.0.message.layout();
             if frame.after != Break::None
                 || self.open.as_ref().is_some_and(|open| open.layout != layout || open.stretch.is_full())
             {

@@ -1,0 +1,267 @@
+//! The loop of a run: it carries frames to the monitor, requests to the model, and events out.
+
+mod status;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::time::MissedTickBehavior;
+
+use super::intake::{Input, Tally};
+use super::machine::Machine;
+use super::outputs::Outputs;
+use super::watch::Watch;
+use super::worker::Worker;
+use crate::alert::{AlertKind, Latch};
+use crate::error::{Error, Result};
+use crate::event::{Event, Summary};
+use crate::frame::Sequencer;
+use crate::join::Joiner;
+use crate::monitor::{Forecast, Monitor, Word};
+use crate::queue::{self, WhenFull};
+use crate::source::Source;
+use crate::wire::Message;
+
+const STATUS_INTERVAL: Duration = Duration::from_millis(500);
+/// After a stop, frames that are on their way are taken until none has come for this long...
+const LINGER_QUIET: Duration = Duration::from_millis(100);
+/// ...or for this long at most, since the sender may never stop.
+const LINGER_MOST: Duration = Duration::from_millis(400);
+
+/// How long a folder has to hand on the files that have appeared.
+const WIND_DOWN: Duration = Duration::from_secs(5);
+
+/// What the sources hand on.
+pub(super) struct Arrivals {
+    /// From those that cannot wait.
+    pub live: queue::Receiver<Input>,
+    /// From files, which are taken only when the model is free.
+    pub stored: queue::Receiver<Input>,
+}
+
+/// What is known about one source.
+pub(super) struct Watched {
+    pub watch: Watch,
+    pub tally: Arc<Tally>,
+    pub can_wait: bool,
+    /// Counts the losses of a source that is only recorded. The monitor has its own.
+    pub sequencer: Option<Sequencer<()>>,
+}
+
+pub(super) struct Run {
+    monitor: Monitor,
+    joiner: Joiner<Arc<Message>>,
+    worker: Worker,
+    sources: Vec<Watched>,
+    outputs: Outputs,
+    /// Held for its count of drops.
+    inputs: queue::Sender<Input>,
+    started: Instant,
+    last_score: Option<Instant>,
+    /// The time step expected, and the first sender times, until they have been compared.
+    clock_check: Option<(f64, Vec<f64>)>,
+    starving: Latch,
+    model_failing: Latch,
+    machine: Machine,
+    at_limit: bool,
+}
+
+impl Run {
+    pub fn new(
+        (monitor, joiner): (Monitor, Joiner<Arc<Message>>),
+        worker: Worker,
+        sources: Vec<Watched>,
+        outputs: Outputs,
+        inputs: queue::Sender<Input>,
+        dt: Option<f64>,
+    ) -> Self {
+        let started = Instant::now();
+        Self {
+            monitor,
+            joiner,
+            worker,
+            sources,
+            outputs,
+            inputs,
+            started,
+            last_score: None,
+            clock_check: dt.map(|dt| (dt, Vec::new())),
+            starving: Latch::default(),
+            model_failing: Latch::default(),
+            machine: Machine::default(),
+            at_limit: false,
+        }
+    }
+
+    /// Runs, then closes everything in order, whatever ended the run.
+    pub async fn until(
+        mut self,
+        stop: impl Future<Output = ()>,
+        mut arrivals: Arrivals,
+        mut sources: Vec<Box<dyn Source>>,
+    ) -> Result<()> {
+        let mut outcome = self.follow(stop, &mut arrivals, &mut sources).await;
+        let deadline = tokio::time::Instant::now() + WIND_DOWN;
+        for _ in 0..sources.iter().filter(|source| source.wind_down()).count() {
+            outcome = outcome.and(self.follow(tokio::time::sleep_until(deadline), &mut arrivals, &mut sources).await);
+        }
+        let unread: u64 = sources.iter().map(|source| source.waiting()).sum();
+        if unread > 0 {
+            self.outputs
+                .emit(Event::Notice { message: format!("{unread} files had not been read when the run ended") });
+        }
+        // A reader of files may be waiting for room, so its queue goes first.
+        let Arrivals { mut live, .. } = arrivals;
+        drop(arrivals.stored);
+        let end = Instant::now() + LINGER_MOST;
+        while self.is_live()
+            && Instant::now() < end
+            && let Ok(Some(input)) = tokio::time::timeout(LINGER_QUIET, live.next()).await
+        {
+            self.take(input);
+        }
+        drop(sources);
+        while let Some(input) = live.poll() {
+            self.take(input);
+        }
+        self.joiner.end();
+        self.feed_monitor();
+        self.monitor.end_of_stream();
+        self.sources.iter_mut().filter_map(|source| source.sequencer.as_mut()).for_each(Sequencer::flush);
+        self.advance();
+        while outcome.is_ok() && self.worker.is_busy() {
+            outcome = self.worker.answer().await.map(|forecast| self.finish(forecast));
+        }
+
+        let mut findings = self.monitor.findings();
+        findings.sequence = self.sequence();
+        let (seconds, alerts) = (self.started.elapsed().as_secs_f64(), self.outputs.episodes.clone());
+        let summary = Summary {
+            seconds,
+            state: self.health(),
+            baseline: self.baseline(),
+            alerts,
+            traffic: self.traffic(),
+            findings,
+        };
+        let outcome = outcome.and(self.keep_baseline());
+        outcome.and(self.outputs.finish(summary))
+    }
+
+    fn is_live(&self) -> bool {
+        self.outputs.when_full == WhenFull::Drop
+    }
+
+    async fn follow(
+        &mut self,
+        stop: impl Future<Output = ()>,
+        arrivals: &mut Arrivals,
+        sources: &mut [Box<dyn Source>],
+    ) -> Result<()> {
+        let mut stop = std::pin::pin!(stop);
+        let mut ticks = tokio::time::interval_at((Instant::now() + STATUS_INTERVAL).into(), STATUS_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let busy = self.worker.is_busy();
+            // Frames go before forecasts: if scoring cannot keep up, windows are skipped and no frame is.
+            let input = tokio::select! {
+                biased;
+                () = &mut stop => return Ok(()),
+                _ = ticks.tick() => {
+                    self.tick(sources);
+                    continue;
+                }
+                Some(input) = arrivals.live.next() => input,
+                Some(input) = arrivals.stored.next(), if !busy => input,
+                forecast = self.worker.answer(), if busy => {
+                    self.finish(forecast?);
+                    continue;
+                }
+            };
+            if let Some(end) = self.take(input) {
+                return end;
+            }
+        }
+    }
+
+    /// Gives the monitor the frames that have their sensors' values.
+    fn feed_monitor(&mut self) {
+        while let Some((message, sensors)) = self.joiner.pop() {
+            self.push(message, &sensors);
+        }
+    }
+
+    fn push(&mut self, message: Arc<Message>, sensors: &[f32]) {
+        self.monitor.push(Arc::unwrap_or_clone(message), sensors).expect("the intake has checked the shape");
+    }
+
+    /// Returns the outcome of the run if this input ends it.
+    fn take(&mut self, input: Input) -> Option<Result<(), Error>> {
+        let now = Instant::now();
+        let events =
+            match input {
+                Input::Frame(index, message, stored) => {
+                    let (source, number) = (&mut self.sources[index], message.number());
+                    let events = source.watch.frame(number, now);
+                    if let Some(sequencer) = &mut source.sequencer {
+                        sequencer.push(number, message.fingerprint(), ());
+                        while sequencer.pop().is_some() {}
+                        self.joiner.reading(index, &message);
+                    } else {
+                        if !source.can_wait {
+                            self.monitor.limit_backlog(self.worker.backlog());
+                        }
+                        self.clock_check.iter_mut().for_each(|(_, times)| times.push(message.time()));
+                        match stored.is_empty() {
+                            true => self.joiner.frame((number, message.time()), message),
+                            false => self.push(message, &stored),
+                        }
+                    }
+                    self.feed_monitor();
+                    events
+                }
+                Input::Note(message) => vec![Event::Notice { message }],
+                Input::Bad(index, cause) => self.sources[index].watch.bad(&cause, now),
+                Input::End(outcome) => {
+                    return Some(outcome.map(|notes| {
+                        notes.into_iter().for_each(|message| self.outputs.emit(Event::Notice { message }))
+                    }));
+                }
+            };
+        events.into_iter().for_each(|event| self.outputs.emit(event));
+        self.advance();
+        None
+    }
+
+    fn finish(&mut self, forecast: Forecast) {
+        // The model starts on the next window while this one is scored.
+        self.worker.feed(|| self.monitor.next_request());
+        if let (Ok(clip), Some(publisher)) = (&forecast.clip, self.outputs.publisher()) {
+            publisher.forecast(forecast.frame, clip.clone());
+        }
+        let fault = forecast
+            .clip
+            .as_ref()
+            .err()
+            .map(|cause| format!("no forecast, and so no score: {cause}; are the units the model's?"));
+        let alert =
+            self.model_failing.update(AlertKind::Data, self.latest_frame(), fault, "the model gives forecasts again");
+        alert.into_iter().for_each(|alert| self.outputs.emit(Event::Alert(alert)));
+        self.monitor.finish(forecast);
+        self.advance();
+    }
+
+    fn advance(&mut self) {
+        self.worker.feed(|| self.monitor.next_request());
+        while let Some(score) = self.monitor.next_score() {
+            self.last_score = Some(Instant::now());
+            self.outputs.emit(Event::Score(score));
+        }
+        while let Some(word) = self.monitor.next_word() {
+            self.outputs.emit(match word {
+                Word::Alert(alert) => Event::Alert(alert),
+                Word::Notice(message) => Event::Notice { message },
+            });
+        }
+    }
+}

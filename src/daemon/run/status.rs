@@ -1,0 +1,146 @@
+//! What a run says of itself, twice a second and at its end.
+
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use super::{Run, Watched};
+use crate::alert::AlertKind;
+use crate::daemon::intake::Tally;
+use crate::daemon::machine::Load;
+use crate::error::Result;
+use crate::event::{Dropped, Event, Health, Status, Traffic};
+use crate::frame::{FRAMES_FOR_TIME_STEP, SequenceCounts, Sequencer, time_step, time_step_fault};
+use crate::monitor::{BaselineStatus, Sentinel};
+use crate::record::Recorder;
+use crate::source::Source;
+
+impl Run {
+    pub(super) fn tick(&mut self, sources: &mut [Box<dyn Source>]) {
+        let (now, live) = (Instant::now(), self.is_live());
+        for (Watched { watch, .. }, source) in self.sources.iter_mut().zip(sources) {
+            watch.waiting = source.waiting();
+            let event = watch.tick(source.link(watch.is_silent(now)), now);
+            event.into_iter().filter(|_| live).for_each(|event| self.outputs.emit(event));
+        }
+        let traffic = self.traffic();
+        let recorder = self.outputs.recorder.as_ref();
+        let load = Load {
+            windows_skipped: self.monitor.counts().0.windows_skipped,
+            messages_dropped: traffic.dropped.monitor,
+            forecast_time: self.worker.forecast_time,
+            disk_fault: recorder.and_then(Recorder::fault),
+            disk_drops: traffic.dropped.recorder,
+            bytes_recorded: recorder.map_or(0, Recorder::bytes),
+            // A file's end comes before the disk's as a rule, and is not known here.
+            bytes_free: recorder.and_then(Recorder::free_bytes).filter(|_| live),
+        };
+        let alerts = self.machine.check(load, self.latest_frame(), now);
+        alerts.into_iter().for_each(|alert| self.outputs.emit(Event::Alert(alert)));
+        self.outputs.report_failures();
+        if traffic.frames_over_limit > 0 && !std::mem::replace(&mut self.at_limit, true) {
+            let message = "the recording has reached `max_gigabytes`, and takes no more frames; scoring goes on".into();
+            self.outputs.emit(Event::Notice { message });
+        }
+
+        let fault = self.monitor.starvation();
+        let alert = self.starving.update(AlertKind::Data, self.latest_frame(), fault, "frames make windows again");
+        alert.into_iter().for_each(|alert| self.outputs.emit(Event::Alert(alert)));
+        if let Some((dt, times)) = self.clock_check.take_if(|(_, times)| times.len() >= FRAMES_FOR_TIME_STEP)
+            && let Some(fault) = time_step_fault(time_step(&times), Some(dt))
+        {
+            let message = format!("by the sender's clock, {fault}; the scores mean little until the rates agree");
+            self.outputs.emit(Event::Notice { message });
+        }
+
+        let (windows, errors, recent) = self.monitor.progress();
+        let status = Status {
+            state: self.health(),
+            baseline: self.baseline(),
+            disk_minutes: self.machine.disk_minutes,
+            seconds: (now - self.started).as_secs_f64(),
+            seconds_since_score: self.last_score.map(|time| (now - time).as_secs_f64()),
+            forecast_ms: self.worker.forecast_time.as_secs_f64() * 1e3,
+            traffic,
+            frames_lost: self.sequence().frames_lost,
+            windows,
+            windows_skipped: self.monitor.counts().0.windows_skipped,
+            errors,
+            recent,
+        };
+        self.outputs.emit(Event::Status(Box::new(status)));
+    }
+
+    /// Of the source that feeds the model.
+    pub(super) fn latest_frame(&self) -> Option<i64> {
+        self.sources.iter().find(|source| source.sequencer.is_none()).and_then(|source| source.watch.latest_number())
+    }
+
+    pub(super) fn baseline(&self) -> BaselineStatus {
+        self.monitor.sentinel().map(Sentinel::status).unwrap_or_default()
+    }
+
+    /// A baseline that this run has learnt goes beside its recording, for the next run to name.
+    pub(super) fn keep_baseline(&self) -> Result<()> {
+        match (self.monitor.sentinel().and_then(Sentinel::learnt), &self.outputs.recorder) {
+            (Some(baseline), Some(recorder)) if recorder.fault().is_none() => {
+                baseline.save(&recorder.folder.join("baseline.json"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn health(&self) -> Health {
+        let (sources, watched) = (self.sources.iter().map(|source| source.watch.episodes()), self.monitor.sentinel());
+        let is_open = |kind| watched.is_some_and(|sentinel| sentinel.is_open(kind)) || self.machine.is_open(kind);
+        let unusable =
+            sources.clone().any(|(_, bad)| bad) || self.starving.is_raised() || self.model_failing.is_raised();
+        let states = [
+            (self.is_live() && sources.clone().any(|(silent, _)| silent), Health::Silent),
+            (unusable || is_open(AlertKind::Data), Health::BadData),
+            (is_open(AlertKind::Drift), Health::Drift),
+            (is_open(AlertKind::NoSkill), Health::NoSkill),
+            (is_open(AlertKind::Disk), Health::Disk),
+            (is_open(AlertKind::Lag), Health::Lagging),
+            (self.baseline().learning.is_some(), Health::Learning),
+            (self.last_score.is_none(), Health::Waiting),
+        ];
+        states.into_iter().find_map(|(applies, state)| applies.then_some(state)).unwrap_or(Health::Healthy)
+    }
+
+    fn sequence_of(&self, source: &Watched) -> SequenceCounts {
+        source.sequencer.as_ref().map_or_else(|| self.monitor.counts().1, Sequencer::counts)
+    }
+
+    pub(super) fn sequence(&self) -> SequenceCounts {
+        let mut all = SequenceCounts::default();
+        self.sources.iter().for_each(|source| all += self.sequence_of(source));
+        all
+    }
+
+    pub(super) fn traffic(&self) -> Traffic {
+        let status = |source: &Watched| {
+            let Tally { frames, bad } = &*source.tally;
+            source.watch.status(
+                frames.load(Ordering::Relaxed),
+                self.sequence_of(source).frames_lost,
+                bad.load(Ordering::Relaxed),
+            )
+        };
+        let sources: Vec<_> = self.sources.iter().map(status).collect();
+        let recorder = self.outputs.recorder.as_ref();
+        Traffic {
+            frames_received: sources.iter().map(|source| source.frames_received).sum(),
+            frames_recorded: recorder.map_or(0, Recorder::frames),
+            frames_over_limit: recorder.map_or(0, Recorder::frames_over_limit),
+            bad_messages: sources.iter().map(|source| source.bad_messages).sum(),
+            dropped: Dropped {
+                recorder: recorder.map_or(0, |recorder| recorder.inlet.dropped()),
+                monitor: self.inputs.dropped(),
+                publisher: self.outputs.publisher().map_or(0, |publisher| publisher.dropped()),
+                notifications: self.outputs.notifier.dropped(),
+                output: self.outputs.viewer.dropped(),
+            },
+            sources,
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! One stored run of frames, whatever its format.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::exports::Exports;
+use super::recording::Recording;
+use super::{Benchmark, Part, Stream, View, arrow, hdf5, npy};
+use crate::calibration::{Calibration, Measured, Target};
+use crate::error::{Error, InFile, Result};
+use crate::frame::{Grid, default_channel_names, time_step_fault};
+use crate::wire::Message;
+
+/// One stored run of frames, not yet read.
+#[derive(Debug, Clone)]
+pub struct Trajectory {
+    /// Where it is.
+    pub path: PathBuf,
+    /// Its channels.
+    pub stream: Stream,
+    /// Whether the file names its channels. If not, they have default names.
+    pub named: bool,
+    /// The grid.
+    pub grid: Grid,
+    /// The number of frames, where that is known without reading them.
+    pub frames: Option<usize>,
+    /// Seconds between frames, if the file tells.
+    pub dt: Option<f64>,
+    /// Model inputs that were constant over the run.
+    pub constants: BTreeMap<String, f32>,
+    /// The run or operating point that it belongs to.
+    pub run: String,
+    /// What RealPDEBench says of it, if it is in that data set's layout.
+    pub benchmark: Option<Benchmark>,
+    /// The view, if a virtual rig made it.
+    pub view: Option<View>,
+    /// What it says of its coordinates and units.
+    pub measured: Measured,
+    /// Its format, in words.
+    pub format: &'static str,
+    /// Every this many-th row and column is handed out.
+    pub(super) step: usize,
+    /// The stored frames to hand out.
+    pub(super) range: Range<usize>,
+    /// The stored channels to hand out, if not all of them in their order.
+    pub(super) selection: Option<Vec<usize>>,
+    pub(super) reader: Reader,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Reader {
+    Hdf5(hdf5::Datasets),
+    Arrow(arrow::Row),
+    Npy { sample: usize },
+    Recording(Recording),
+    Exports(Exports),
+}
+
+impl Trajectory {
+    pub(super) fn unnamed(path: &Path, channels: usize, grid: Grid, reader: Reader) -> Self {
+        Self {
+            path: path.to_owned(),
+            stream: Stream { channels: default_channel_names(channels), ..Stream::default() },
+            named: false,
+            grid,
+            frames: None,
+            dt: None,
+            constants: BTreeMap::new(),
+            run: path.display().to_string(),
+            benchmark: None,
+            view: None,
+            measured: Measured::default(),
+            format: match reader {
+                Reader::Hdf5(_) => "HDF5",
+                Reader::Arrow(_) => "Arrow",
+                Reader::Npy { .. } => "NPY",
+                _ => "a recording",
+            },
+            step: 1,
+            range: 0..usize::MAX,
+            selection: None,
+            reader,
+        }
+    }
+
+    /// Picks these channels in this order or, if the file has no names, gives them these.
+    pub fn with_channels(mut self, names: &[String]) -> Result<Self> {
+        let stored = &self.stream.channels;
+        if !self.named && names.len() != stored.len() {
+            let cause = format!("has {} channels, but {} are named: {}", stored.len(), names.len(), names.join(", "));
+            return Err(Error::file(&self.path, cause));
+        }
+        if self.named && names != stored {
+            let place = |name: &String| {
+                let index = stored.iter().position(|stored| stored == name);
+                let index = index.ok_or_else(|| {
+                    Error::file(&self.path, format!("has no channel `{name}`, only {}", stored.join(", ")))
+                })?;
+                Ok(self.selection.as_ref().map_or(index, |earlier| earlier[index]))
+            };
+            self.selection = Some(names.iter().map(place).collect::<Result<_>>()?);
+        }
+        (self.stream.channels, self.named) = (names.to_vec(), true);
+        Ok(self)
+    }
+
+    /// The constants stored with the data that are among `inputs`, with `given` ones taking their place.
+    pub fn constants_for(&self, inputs: &[String], given: &BTreeMap<String, f32>) -> BTreeMap<String, f32> {
+        let stored = self.constants.iter().filter(|(name, _)| inputs.contains(name));
+        stored.chain(given).map(|(name, &value)| (name.clone(), value)).collect()
+    }
+
+    /// Whether it says of itself that it is a solver's clean output.
+    pub fn is_simulation(&self) -> bool {
+        self.view == Some(View::Simulation)
+            || self.benchmark.as_ref().is_some_and(|benchmark| benchmark.part == Part::Simulated)
+    }
+
+    /// Keeps every `step`-th row and column.
+    pub fn subsampled(self, step: usize) -> Self {
+        let grid = self.grid.subsampled(step);
+        let kept = |ends: Option<[f64; 2]>, before: usize, after: usize| {
+            ends.map(|[first, last]| {
+                [first, first + (last - first) * ((after - 1) * step) as f64 / (before.max(2) - 1) as f64]
+            })
+        };
+        let (x, y) =
+            (kept(self.measured.x, self.grid.columns, grid.columns), kept(self.measured.y, self.grid.rows, grid.rows));
+        let measured = if step > 1 { Measured { x, y, ..self.measured } } else { self.measured };
+        Self { grid, measured, step: self.step.saturating_mul(step), ..self }
+    }
+
+    /// Whether it is what a PIV package, a camera or a logger wrote.
+    pub fn is_export(&self) -> bool {
+        matches!(self.reader, Reader::Exports(_))
+    }
+
+    /// Its calibration, completed by what it says of itself and by what a model does.
+    pub fn calibration(&self, mut target: Option<Target>) -> Result<Calibration> {
+        let (own, mut found) = (self.stream.calibration.clone().unwrap_or_default(), self.measured.clone());
+        found.grid = Some([self.grid.rows, self.grid.columns]);
+        if !self.is_export() {
+            // What was stored with the data may be the very mistake that a new calibration mends.
+            let Measured { x, y, length_unit, velocity_unit, .. } = own.measured;
+            (found.x, found.y) = (x.or(found.x), y.or(found.y));
+            (found.length_unit, found.velocity_unit) =
+                (length_unit.or(found.length_unit), velocity_unit.or(found.velocity_unit));
+            // Data that was prepared on a model's grid is taken as it is.
+            let is_as_it_is = own.window.is_none() && own.axes == Default::default();
+            target
+                .iter_mut()
+                .filter(|target| is_as_it_is && target.grid == self.grid)
+                .for_each(|target| target.extent = None);
+        }
+        let channels = own
+            .check_channels(&self.stream.channels)
+            .or_else(|error| if self.selection.is_some() { Ok(()) } else { Err(error) });
+        channels.and_then(|()| own.completed(&found, target)).map_err(|error| error.about(&self.path))
+    }
+
+    /// Seconds between frames after calibration, if that is known.
+    pub fn time_step(&self) -> Option<f64> {
+        self.stream.calibration.as_ref().map_or(self.dt, |calibration| calibration.time_step(self.dt))
+    }
+
+    /// Says so if the time step differs from a model's.
+    pub fn time_step_fault(&self, model: Option<f64>) -> Option<String> {
+        time_step_fault(self.time_step(), model).map(|fault| format!("{}: {fault}", self.path.display()))
+    }
+
+    /// The stride and the rounds of the run that recorded it.
+    pub fn recorded_with(&self) -> Option<(usize, usize)> {
+        let Reader::Recording(Recording { manifest, .. }) = &self.reader else { return None };
+        Some((manifest.stride, manifest.rounds))
+    }
+
+    /// The number of frames, even if that takes reading them.
+    pub fn count_frames(&self) -> Result<usize> {
+        let mut count = 0;
+        let counted = |_| {
+            count += 1;
+            Ok(())
+        };
+        self.frames
+            .map_or_else(|| self.read(counted).map(|_| None), |frames| Ok(Some(frames)))
+            .map(|known| known.unwrap_or(count))
+    }
+
+    /// Hands each frame to `sink` in the stored order. Returns what had to be passed over, in words.
+    pub fn read(&self, mut sink: impl FnMut(Message) -> Result<()>) -> Result<Vec<String>> {
+        self.read_joined(|message, _| sink(message))
+    }
+
+    /// The same, with the values of its sensors at each frame.
+    pub fn read_joined(&self, mut sink: impl FnMut(Message, Vec<f32>) -> Result<()>) -> Result<Vec<String>> {
+        let mut joined = |mut message: Message, sensors| {
+            if self.benchmark.as_ref().is_some_and(|benchmark| benchmark.zeros_are_missing) {
+                message.mark_zero_vectors();
+            }
+            if self.selection.is_some() || self.step > 1 {
+                message = message.select(self.selection.as_deref(), self.step).in_file(&self.path)?;
+            }
+            sink(message, sensors)
+        };
+        let mut prepared = |message| joined(message, Vec::new());
+        match &self.reader {
+            Reader::Hdf5(datasets) => hdf5::read(&self.path, datasets, self.range.clone(), &mut joined)?,
+            Reader::Arrow(row) => row.read(&self.path, self.range.clone(), &mut prepared)?,
+            Reader::Npy { sample } => npy::Reader::open(&self.path)?.read_sample(*sample, &mut prepared)?,
+            Reader::Recording(recording) => return recording.read_monitored(&mut joined),
+            Reader::Exports(exports) => return exports.read(&self.path, &mut prepared),
+        }
+        Ok(Vec::new())
+    }
+}
