@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use crate::alert::{Alert, AlertState};
 use crate::drift::Baseline;
 use crate::error::{Error, InFile, Result, bail};
-use crate::formats::Trajectory;
+use crate::formats::{Stored, Trajectory};
 use crate::model::{Forecaster, Task};
 use crate::monitor::{Binding, Findings, Monitor, Responder, Sentinel, Settings, Word, adapt_stored};
 
@@ -85,12 +85,13 @@ impl Evaluation {
             let frame_bytes = trajectory.grid.cells() * trajectory.stream.channels.len() * size_of::<f32>();
             let notes = std::thread::scope(|scope| {
                 let (sender, messages) = mpsc::sync_channel((READ_AHEAD_BYTES / frame_bytes).clamp(1, 4096));
-                let reader = scope.spawn(move || {
-                    trajectory
-                        .read_joined(|message, sensors| sender.send((message, sensors)).map_err(|_| Error::Interrupted))
-                });
-                for (message, sensors) in messages {
-                    monitor.push(message, &sensors).in_file(&trajectory.path)?;
+                let reader = scope
+                    .spawn(move || trajectory.read_joined(|item| sender.send(item).map_err(|_| Error::Interrupted)));
+                for item in messages {
+                    match item {
+                        Stored::Frame(message, sensors) => monitor.push(message, &sensors).in_file(&trajectory.path)?,
+                        Stored::Command(command) => monitor.obey(&command),
+                    }
                     catch_up(monitor)?;
                     progress();
                 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use crate::alert::{Alert, AlertKind};
+use crate::control::{Control, Label};
 use crate::metrics::{Breakdown, Errors};
 use crate::monitor::{BaselineStatus, Findings, Score};
 
@@ -24,6 +25,8 @@ pub enum Event {
         /// In plain words.
         message: String,
     },
+    /// A person has given a command.
+    Control(Control),
     /// How the run is going; twice a second.
     Status(Box<Status>),
     /// The whole run; always last.
@@ -32,7 +35,7 @@ pub enum Event {
 
 impl Event {
     /// Every value of the key `event`.
-    pub const KINDS: [&str; 6] = ["ready", "score", "alert", "notice", "status", "summary"];
+    pub const KINDS: [&str; 7] = ["ready", "score", "alert", "notice", "status", "summary", "control"];
 
     /// This event's place in [`Self::KINDS`].
     pub fn kind_index(&self) -> usize {
@@ -43,6 +46,7 @@ impl Event {
             Self::Notice { .. } => 3,
             Self::Status(_) => 4,
             Self::Summary(_) => 5,
+            Self::Control(_) => 6,
         }
     }
 
@@ -67,7 +71,7 @@ pub struct Ready {
     /// This run's folder, unless recording is off.
     #[serde(serialize_with = "path_as_text")]
     pub recording: Option<PathBuf>,
-    /// The address of the live page. This version serves none.
+    /// The address of the live page, if there is one, without its token.
     pub web: Option<String>,
     /// The baseline's file. Without one, the start of the run is used.
     #[serde(serialize_with = "path_as_text")]
@@ -102,12 +106,20 @@ pub enum Health {
     Disk,
     /// Under a `lag` alert.
     Lagging,
+    /// The flow is not judged, at a person's wish.
+    Paused,
     /// There is no baseline yet.
     Learning,
     /// No window has been scored yet.
     Waiting,
     /// None of those.
     Healthy,
+}
+
+impl Health {
+    /// As in JSON, in the order of the variants.
+    pub const NAMES: [&str; 10] =
+        ["silent", "bad_data", "drift", "no_skill", "disk", "lagging", "paused", "learning", "waiting", "healthy"];
 }
 
 /// What a source is doing.
@@ -167,6 +179,8 @@ pub struct Dropped {
     pub recorder: u64,
     /// Messages that scoring was too slow for. Frames among them are recorded all the same.
     pub monitor: u64,
+    /// Connections that the page had no room for.
+    pub viewers: u64,
     /// Forecasts and events that zenoh was too slow for.
     pub publisher: u64,
     /// Alerts that a webhook or a command did not take.
@@ -182,6 +196,12 @@ pub struct Status {
     pub seconds: f64,
     /// In one word.
     pub state: Health,
+    /// The named run, if there is one.
+    pub run: Option<Label>,
+    /// What is left of a pause.
+    pub paused_minutes: Option<f64>,
+    /// The episodes of each kind that there have been any of.
+    pub alerts: BTreeMap<AlertKind, u64>,
     /// How far the baseline is.
     #[serde(flatten)]
     pub baseline: BaselineStatus,
@@ -191,6 +211,8 @@ pub struct Status {
     pub seconds_since_score: Option<f64>,
     /// What a forecast takes, lately.
     pub forecast_ms: f64,
+    /// From the arrival of a window's last frame to its forecast, lately.
+    pub latency_ms: Option<f64>,
     /// Frames, messages and drops.
     #[serde(flatten)]
     pub traffic: Traffic,

@@ -128,13 +128,15 @@ pub struct Joiner<T> {
     /// With the index of its source.
     sensors: Vec<(usize, Sensor)>,
     waiting: VecDeque<Waiting<T>>,
+    /// The number and the time of the latest frame.
+    latest: Option<(i64, f64)>,
     ended: bool,
 }
 
 impl<T> Joiner<T> {
     /// Each sensor comes with the index of its source.
     pub fn new(sensors: Vec<(usize, Sensor)>) -> Self {
-        Self { sensors, waiting: VecDeque::new(), ended: false }
+        Self { sensors, waiting: VecDeque::new(), latest: None, ended: false }
     }
 
     /// Takes a message of the source with this index, if that is one of the sensors.
@@ -144,12 +146,37 @@ impl<T> Joiner<T> {
 
     /// Takes a frame, which has this number and this time.
     pub fn frame(&mut self, stamp: (i64, f64), item: T) {
+        self.latest = Some(stamp);
         self.sensors.iter_mut().for_each(|(_, sensor)| sensor.idle += 1);
         self.waiting.push_back(Waiting {
             stamp,
             item,
             values: self.sensors.iter().map(|(_, sensor)| sensor.at(stamp)).collect(),
         });
+    }
+
+    /// Takes something that has to keep its place among the frames, and needs no readings.
+    pub fn between_frames(&mut self, item: T) {
+        self.waiting.push_back(Waiting { stamp: (0, f64::NAN), item, values: Vec::new() });
+    }
+
+    /// Tares the sensor that has this channel.
+    pub fn tare(&mut self, channel: &str, readings: usize) {
+        self.sensors.iter_mut().for_each(|(_, sensor)| sensor.calibrator.tare(channel, readings));
+    }
+
+    /// If the latest frame's count or time is before all readings of a sensor, or far after: the index of its source,
+    /// and by how much its latest reading is ahead.
+    pub fn mismatch(&self) -> Option<(usize, f64)> {
+        self.sensors
+            .iter()
+            .filter(|(_, sensor)| sensor.join.by != JoinBy::Arrival && sensor.idle < MOST_WAITING)
+            .find_map(|(index, sensor)| {
+                let (stamp, (latest, _)) = (self.latest?, sensor.readings.back()?);
+                let moment = sensor.moment(stamp, sensor.join.offset);
+                let is_outside = moment < sensor.readings[0].0 || self.waiting.len() >= MOST_WAITING;
+                is_outside.then_some((*index, latest - moment + sensor.join.offset))
+            })
     }
 
     /// Says that no more readings will come.

@@ -5,14 +5,14 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | [`frame`], [`alert`], [`queue`] | Fields, grids and frame numbers; alerts; bounded queues |
+//! | [`frame`], [`alert`], [`control`], [`queue`] | Fields, grids and frame numbers; alerts; commands; bounded queues |
 //! | [`kernels`] | Vector arithmetic, and all of the `unsafe` |
 //! | [`wire`], [`metrics`], [`calibration`], [`join`] | Pure functions |
 //! | [`model`], [`formats`], [`drift`] | Networks and their files; data files; baselines and detectors |
 //! | [`monitor`] | Frames and forecasts in, requests, scores and alerts out. No I/O, no clock, no threads |
 //! | [`event`], [`network`] | What a run reports; zenoh sessions |
-//! | [`source`], [`record`], [`publish`], [`notify`] | I/O, each behind a bounded, counted queue |
-//! | [`evaluate`], [`train`], [`plot`], [`simulate`], [`send`] | Offline work; virtual rigs, and sending as a rig does |
+//! | [`source`], [`record`], [`publish`], [`notify`], [`web`] | I/O, each behind a bounded, counted queue |
+//! | [`evaluate`], [`train`], [`plot`], [`report`], [`simulate`], [`send`] | Offline work; virtual rigs, and sending as a rig does |
 //! | [`daemon`] | Rig file, threads, shutdown |
 //! | [`cli`] | Arguments, terminal output, exit codes |
 
@@ -22,6 +22,7 @@ compile_error!("wakecast reads and writes samples in place, which needs a little
 pub mod alert;
 pub mod calibration;
 pub mod cli;
+pub mod control;
 pub mod daemon;
 pub mod drift;
 mod error;
@@ -41,12 +42,14 @@ pub mod plot;
 pub mod publish;
 pub mod queue;
 pub mod record;
+pub mod report;
 pub mod send;
 pub mod simulate;
 pub mod source;
 mod threads;
 mod toml_file;
 pub mod train;
+pub mod web;
 pub mod wire;
 
 pub use error::{Error, Result};

@@ -78,12 +78,16 @@ impl Receiver {
     }
 }
 
-fn post(url: &str, alert: &Value) -> Result<(), ureq::Error> {
+/// The settings of every request that this program makes.
+pub(crate) fn client() -> ureq::config::ConfigBuilder<ureq::typestate::AgentScope> {
     #[allow(deprecated, reason = "zenoh builds this provider already, and a second one would leave it no default")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let tls = ureq::tls::TlsConfig::builder().unversioned_rustls_crypto_provider(provider).build();
-    let config = ureq::Agent::config_builder().tls_config(tls).timeout_global(Some(TIMEOUT)).max_redirects(0);
-    match config.build().new_agent().post(url).content_type("application/json").send(alert.to_string())?.status() {
+    ureq::Agent::config_builder().tls_config(tls).timeout_global(Some(TIMEOUT)).max_redirects(0)
+}
+
+fn post(url: &str, alert: &Value) -> Result<(), ureq::Error> {
+    match client().build().new_agent().post(url).content_type("application/json").send(alert.to_string())?.status() {
         status if status.is_success() => Ok(()),
         status => Err(ureq::Error::StatusCode(status.as_u16())),
     }

@@ -21,6 +21,8 @@ pub enum WhenFull {
     Drop,
     /// Wait for room.
     Wait,
+    /// Go up to a tenth over the capacity, and only then wait. For small, rare items that must not be lost.
+    Exceed,
 }
 
 struct Shared {
@@ -58,9 +60,10 @@ impl<T> Sender<T> {
     /// Adds an item with a payload of `bytes`. One that nobody is left to receive is dropped too.
     pub fn send(&self, item: T, bytes: usize, when_full: WhenFull) {
         let bytes = bytes + ITEM_OVERHEAD;
-        let is_full = |load: &mut Load| !load.closed && load.bytes > 0 && load.bytes + bytes > self.shared.capacity;
+        let capacity = self.shared.capacity + if when_full == WhenFull::Exceed { self.shared.capacity / 10 } else { 0 };
+        let is_full = |load: &mut Load| !load.closed && load.bytes > 0 && load.bytes + bytes > capacity;
         let mut load = self.shared.load();
-        if when_full == WhenFull::Wait {
+        if when_full != WhenFull::Drop {
             load = self.shared.room.wait_while(load, is_full).unwrap_or_else(PoisonError::into_inner);
         }
         if is_full(&mut load) || self.items.send((item, bytes)).is_err() {

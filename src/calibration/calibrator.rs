@@ -21,6 +21,7 @@ pub struct Calibrator {
     pub fingerprint: u32,
     dark: Option<Field>,
     zeros_missing: bool,
+    channels: Vec<String>,
     responses: Vec<Response>,
     /// The count and the sum of each channel's readings, while it is being tared.
     tares: Vec<(usize, f64)>,
@@ -88,6 +89,7 @@ impl Calibrator {
             fingerprint: crc32fast::hash(serde_json::json!(effect).to_string().as_bytes()),
             dark: dark.ok(),
             zeros_missing: measured.zeros_missing,
+            channels: channels.to_vec(),
             responses: channels.iter().map(response).collect(),
             tares: vec![(0, 0.0); channels.len()],
             taps,
@@ -101,6 +103,13 @@ impl Calibrator {
     /// Whether a mask hides this (row, column) cell of the model's grid.
     pub fn hides(&self, (row, column): (usize, usize)) -> bool {
         self.masked.contains(&row.saturating_mul(self.geometry.grid.columns).saturating_add(column))
+    }
+
+    /// Takes the mean of the next `readings` of `channel`, if it has such a channel, for its zero.
+    pub fn tare(&mut self, channel: &str, readings: usize) {
+        if let Some(index) = self.channels.iter().position(|name| name == channel) {
+            (self.responses[index].tare, self.tares[index]) = (readings, (0, 0.0));
+        }
     }
 
     /// The next frame, from a message with the channels and the grid given.

@@ -106,6 +106,7 @@ fn describe(plan: &Plan, speed: String) -> String {
             places.chain([format!("publishes on {}/**", plan.prefix)]).collect::<Vec<_>>().join("; "),
         ]);
     }
+    rows.extend(plan.page.as_ref().map(|page| ["live page".into(), format!("http://{}", page.address)]));
     let learnt = || format!("will be learnt from the first {} frames", plan.alerting.learning_frames(&plan.conditions));
     rows.push(["baseline".into(), plan.baseline_path.as_ref().map_or_else(learnt, |path| path.display().to_string())]);
     rows.push([

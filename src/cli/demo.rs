@@ -146,7 +146,7 @@ impl Demo {
             "# A simulated rig: `wakecast simulate {name} --connect {endpoint}` feeds it.\n\
              model = \"{name}.safetensors\"\nstride = 5\n\n\
              [[source]]\nkind = \"zenoh\"\nkey = \"{key}\"\nunits = {{ {} }}\ncalibration = \"calibration.toml\"\n\n\
-             [zenoh]\nlisten = [\"{endpoint}\"]\n\n[record]\nmax_gigabytes = {limit:?}\n\n[alerts]\nlearning_frames = {learning}\n",
+             [zenoh]\nlisten = [\"{endpoint}\"]\n\n[web]\nlisten = \"127.0.0.1:0\"\n\n[record]\nmax_gigabytes = {limit:?}\n\n[alerts]\nlearning_frames = {learning}\n",
             units.join(", ")
         );
         for (name, content) in [
@@ -212,9 +212,10 @@ impl Findings {
         let program = std::env::args_os().next().map_or("wakecast".into(), |path| quoted(Path::new(&path)));
         let [model, tuned] = [rig.name(), "tuned"].map(|name| quoted(&folder.join(format!("{name}.safetensors"))));
         format!(
-            "{change}\nThe recording of this simulated run is in {}\nTo fine-tune the model on it:\n\n  {program} train {} --from {model} -o {tuned}\n",
+            "{change}\nThe recording of this simulated run is in {}\nTo see it, and to fine-tune the model on it:\n\n  {program} report {recording} -o {report}\n  {program} train {recording} --from {model} -o {tuned}\n",
             self.recording.display(),
-            quoted(&self.recording)
+            recording = quoted(&self.recording),
+            report = quoted(&folder.join("report.html"))
         )
     }
 }

@@ -4,6 +4,7 @@
 mod bench;
 mod calibrate;
 mod check;
+mod control;
 mod demo;
 mod eval;
 mod export;
@@ -14,6 +15,7 @@ mod options;
 mod play;
 mod predict;
 mod protocol;
+mod report;
 mod run;
 mod score;
 mod show;
@@ -44,6 +46,7 @@ struct Arguments {
 enum Command {
     Demo(demo::Demo),
     Run(run::Run),
+    Control(control::Control),
     Init(init::Init),
     Check(check::Check),
     Calibrate(calibrate::Calibrate),
@@ -57,6 +60,7 @@ enum Command {
     Simulate(simulate::Simulate),
     Inspect(inspect::Inspect),
     Export(export::Export),
+    Report(report::Report),
     Bench(bench::Bench),
 }
 
@@ -67,6 +71,8 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Demo(command) => command.execute(output),
         Command::Run(command) => return exit_code(command.execute(output)),
+        Command::Control(command) => command.execute(output),
+        Command::Report(command) => command.execute(output),
         Command::Init(command) => command.execute(output),
         Command::Check(command) => command.execute(output),
         Command::Calibrate(command) => command.execute(output),

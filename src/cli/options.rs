@@ -59,17 +59,25 @@ pub(super) struct DataOptions {
     /// Apply this calibration to measured data, in place of any that was stored with it.
     #[arg(long, value_name = "FILE")]
     calibration: Option<PathBuf>,
+    /// Take only this named run of the recordings or their exports; may be repeated.
+    #[arg(long = "run", value_name = "NAME")]
+    runs: Vec<String>,
     /// Keep every N-th row and column.
     #[arg(long, value_name = "N", value_parser = parse_count, default_value_t = 1)]
     subsample: usize,
 }
 
 impl DataOptions {
-    /// At least one trajectory for each path.
+    /// At least one trajectory.
     pub fn open(&self, paths: &[PathBuf], part: Part) -> Result<Vec<Trajectory>> {
         let calibration = self.calibration.as_deref().map(formats::read_calibration).transpose()?;
         let data = formats::open_all(paths, part, calibration.as_ref())?;
-        Ok(data.into_iter().map(|trajectory| trajectory.subsampled(self.subsample)).collect())
+        let data: Vec<_> =
+            data.into_iter().filter_map(|data| data.subsampled(self.subsample).within(&self.runs)).collect();
+        if data.is_empty() {
+            bail!("none of the data belongs to a run named {:?}", self.runs);
+        }
+        Ok(data)
     }
 
     pub fn constants(&self) -> BTreeMap<String, f32> {

@@ -45,6 +45,7 @@ impl Screen {
                 let word = if *state == AlertState::Raised { "ALERT" } else { "cleared" };
                 format!("{} {word} ({}) {message}", chrono::Local::now().format("%H:%M:%S"), kind.name())
             }
+            Event::Control(control) => format!("{} {}", chrono::Local::now().format("%H:%M:%S"), control.message),
             Event::Notice { message } => format!("note: {message}"),
             Event::Status(status) => {
                 if self.trend.len() == TREND_LENGTH {
@@ -78,6 +79,7 @@ impl Screen {
 
 fn describe_ready(ready: &Ready) -> String {
     let mut rows = vec![["running on".to_owned(), ready.device.clone()]];
+    rows.extend(ready.web.clone().map(|url| ["live page".into(), url]));
     rows.extend((!ready.listen.is_empty()).then(|| ["listening on".into(), ready.listen.join(", ")]));
     rows.extend(ready.publishes.as_ref().map(|prefix| ["publishing on".into(), format!("{prefix}/**")]));
     rows.push([
@@ -97,6 +99,7 @@ fn describe_health(state: Health, baseline: BaselineStatus) -> String {
         Health::NoSkill => "NO SKILL",
         Health::Disk => "DISK",
         Health::Lagging => "LAGGING",
+        Health::Paused => "PAUSED",
         Health::Learning => "learning",
         Health::Waiting => "waiting",
         Health::Healthy => "healthy",
@@ -125,6 +128,7 @@ fn describe_status(status: &Status, recording: bool, trend: &VecDeque<Option<f64
         format!("{}:{:02}:{:02}   (Ctrl-C ends the run)", seconds / 3600, seconds / 60 % 60, seconds % 60),
     ]];
     rows.push(["state".into(), describe_health(status.state, status.baseline)]);
+    rows.extend(status.run.as_ref().map(|run| ["run".into(), format!("{}  {}", run.name, run.point)]));
     for source in &status.traffic.sources {
         let state = match source.state {
             SourceState::Receiving => format!("{:.0} frames/s", source.rate_hz),
@@ -176,6 +180,7 @@ fn dropped(Traffic { dropped, .. }: &Traffic) -> Option<String> {
         (dropped.monitor, "before scoring"),
         (dropped.publisher, "before zenoh"),
         (dropped.notifications, "that the webhook or command did not take"),
+        (dropped.viewers, "connections to the page"),
         (dropped.output, "before this output"),
     ])
 }

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::drift::{Baseline, Conditions, Inspector, Learner, Sensitivity, Skill};
+use crate::drift::{Baseline, Conditions, Inspector, Sensitivity, Skill};
 use crate::error::{Result, bail};
 use crate::model::Spec;
-use crate::monitor::{Binding, Sentinel, Start};
+use crate::monitor::{Binding, Lesson, Sentinel};
 use crate::notify::Receiver;
 
 /// Without a baseline, one is learnt from this many windows that are judged.
@@ -74,42 +74,29 @@ impl Alerting {
         conditions: &Conditions,
         monitored: Monitored,
     ) -> Result<Sentinel> {
-        let Some(baseline) = baseline else {
-            return self.learning_from(self.learning_frames(conditions), conditions, monitored);
-        };
-        let sensitivity = self.sensitivity(baseline.sensitivity)?;
-        Ok(self.sentinel(Start::Known(Box::new(baseline)), sensitivity, conditions, monitored))
+        self.sentinel(baseline, (self.learning_frames(conditions), true), conditions, monitored)
     }
 
     /// For `calibrate`: learning from all windows.
     pub fn learning(&self, conditions: &Conditions, monitored: Monitored) -> Result<Sentinel> {
-        self.learning_from(usize::MAX, conditions, monitored)
-    }
-
-    fn learning_from(
-        &self,
-        frames: usize,
-        conditions: &Conditions,
-        monitored @ (.., stride): Monitored,
-    ) -> Result<Sentinel> {
-        let sensitivity = self.sensitivity(Sensitivity::default())?;
-        let learner = Box::new(Learner::new(conditions.clone(), sensitivity, conditions.stride / stride));
-        let start = Start::Learning(learner, frames.min(stride.saturating_mul(MOST_WINDOWS)));
-        Ok(self.sentinel(start, sensitivity, conditions, monitored))
+        self.sentinel(None, (usize::MAX, false), conditions, monitored)
     }
 
     fn sentinel(
         &self,
-        start: Start,
-        sensitivity: Sensitivity,
+        known: Option<Baseline>,
+        (frames, is_renewable): (usize, bool),
         conditions: &Conditions,
         (binding, spec, stride): Monitored,
-    ) -> Sentinel {
+    ) -> Result<Sentinel> {
+        let sensitivity = self.sensitivity(known.as_ref().map(|known| known.sensitivity).unwrap_or_default())?;
+        let (phases, frames) = (conditions.stride / stride, frames.min(stride.saturating_mul(MOST_WINDOWS)));
+        let lesson = Lesson { conditions: conditions.clone(), phases, frames, is_renewable };
         let inspector = Inspector::new(
             binding.expected_sizes(&spec.normaliser.outputs),
             self.min_valid.unwrap_or(0.8),
             spec.task.window + conditions.leads,
         );
-        Sentinel::new(start, sensitivity, inspector, Skill::new(conditions.leads, stride))
+        Ok(Sentinel::new(known, lesson, sensitivity, inspector, Skill::new(conditions.leads, stride)))
     }
 }

@@ -3,16 +3,18 @@
 //! ```text
 //! source -> intake -> recorder
 //!                  -> loop (monitor) <-> model
-//!                          -> recorder, zenoh, terminal, webhook
+//!                          -> recorder, zenoh, page, terminal, webhook
 //! ```
 //!
 //! With live sources nothing waits for anything after it: a full queue drops and counts. Files can wait,
 //! so they do, and nothing is skipped.
 
 mod alerting;
+mod controller;
 mod intake;
 mod machine;
 mod outputs;
+mod page;
 mod plan;
 mod rig;
 mod run;
@@ -27,6 +29,7 @@ use zenoh::Session;
 
 use crate::error::{Error, Result};
 use crate::event::{Encoded, Event, Ready};
+use crate::formats::Stream;
 use crate::formats::recording::{self, Manifest};
 use crate::frame::{Grid, Sequencer};
 use crate::model::{self, Backend};
@@ -35,9 +38,12 @@ use crate::publish::{KEY_ROOT, Publisher};
 use crate::queue::{self, WhenFull};
 use crate::record::{Preamble, Recorder};
 use crate::source::{FileSource, FolderSource, SerialSource, Sink, Source, TcpSource, ZenohSource};
+use crate::web::{About, Board, Server};
 pub use alerting::Alerting;
+use controller::Controller;
 use intake::Intake;
 use outputs::Outputs;
+pub use page::{DEFAULT_ADDRESS, Page};
 pub use plan::{Plan, Purpose};
 use run::{Arrivals, Run, Watched};
 pub use sources::{SourcePlan, Transport};
@@ -64,6 +70,7 @@ pub async fn run(
     let (leads, replay) = (task.horizon * plan.settings.rounds, plan.is_replay());
     let when_full = if replay { WhenFull::Wait } else { WhenFull::Drop };
     let worker = Worker::start(&plan.model, &backend, leads).map_err(|error| error.about(&plan.model_path))?;
+    let listener = plan.page.as_ref().map(Page::bind).transpose()?;
     let session = open_session(&mut plan)?;
     let zenoh = session
         .map(|session| Publisher::start(&session, &plan.prefix, leads).map(|publisher| (session, publisher)))
@@ -74,14 +81,26 @@ pub async fn run(
         .map(|parent| Recorder::start(parent, preamble(&plan), plan.recording_limit))
         .transpose()?;
     let notifier = Notifier::start(&plan.alerting.receivers(), &plan.name)?;
-    let mut outputs = Outputs { recorder, zenoh, notifier, viewer, when_full, episodes: Default::default() };
+    let sensors = sensors(&plan);
+    let about = About {
+        rig: plan.name.clone(),
+        model: preamble(&plan).manifest.model,
+        source: plan.sources[plan.monitored].stream.name.clone(),
+        scene: plan.scene.clone(),
+        is_recorded: recorder.is_some(),
+    };
+    let board = listener.as_ref().map(|_| Board::new(about, &sensors).map(Arc::new)).transpose()?;
+    let (episodes, sums) = Default::default();
+    let outputs =
+        Outputs { recorder, zenoh, notifier, viewer, when_full, episodes, board: board.clone(), server: None, sums };
 
     let ((inputs, live), (stored_inputs, stored)) =
         (queue::bounded(INPUT_QUEUE_BYTES), queue::bounded(STORED_QUEUE_BYTES));
-    let (mut watched, mut sources) = (Vec::new(), Vec::new());
+    let (mut watched, mut intakes, mut sources) = (Vec::new(), Vec::new(), Vec::new());
     for (index, source) in plan.sources.iter().enumerate() {
         let is_sensor = source.stream.channels.iter().any(|name| task.inputs.contains(name));
-        let intake = Intake {
+        let intake = Arc::new(Intake {
+            latest: Default::default(),
             source: index,
             channels: source.stream.channels.len(),
             grid: if index == plan.monitored {
@@ -93,7 +112,8 @@ pub async fn run(
             recorder: outputs.recorder.as_ref().map(|recorder| recorder.inlet.clone()),
             inputs: if source.transport.can_wait() { &stored_inputs } else { &inputs }.clone(),
             when_full: if source.transport.can_wait() { WhenFull::Wait } else { WhenFull::Drop },
-        };
+        });
+        intakes.push(intake.clone());
         watched.push(Watched {
             watch: Watch::new(&source.stream.name, source.silence, Instant::now()),
             tally: intake.tally.clone(),
@@ -108,9 +128,21 @@ pub async fn run(
         )?);
     }
 
+    let tareable = sensors.iter().map(|stream| stream.map(|stream| stream.channels.clone()).unwrap_or_default());
+    let controller = Arc::new(Controller::new(intakes, plan.monitored, tareable.collect()));
+    let dt = plan.frame_seconds.filter(|_| !replay);
+    let mut run = Run::new((plan.monitor, plan.joiner), worker, (watched, controller.clone()), outputs, inputs, dt);
+    run.show_status();
+    let outputs = &mut run.outputs;
+    if let Some(((listener, notice), board)) = listener.zip(board) {
+        let token = plan.page.and_then(|page| page.token);
+        outputs.server =
+            Some(Server::start(listener, token, board, Box::new(move |command| controller.give(command)))?);
+        plan.warnings.extend(notice);
+    }
     outputs.emit(Event::Ready(Ready {
         recording: outputs.recorder.as_ref().map(|recorder| recorder.folder.clone()),
-        web: None,
+        web: outputs.server.as_ref().map(|server| server.url.clone()),
         device: backend.to_string(),
         model_sha256: plan.conditions.model_sha256,
         baseline: plan.baseline_path.clone(),
@@ -118,9 +150,14 @@ pub async fn run(
         publishes: outputs.zenoh.is_some().then_some(plan.prefix),
     }));
     plan.warnings.into_iter().for_each(|message| outputs.emit(Event::Notice { message }));
-    Run::new((plan.monitor, plan.joiner), worker, watched, outputs, inputs, plan.frame_seconds.filter(|_| !replay))
-        .until(stop, Arrivals { live, stored }, sources)
-        .await
+    run.until(stop, Arrivals { live, stored }, sources).await
+}
+
+/// For each source, its stream if its messages are, or may be, single readings.
+fn sensors(plan: &Plan) -> Vec<Option<&Stream>> {
+    let grid = |index, stream: &Stream| stream.measured_grid().or((index == plan.monitored).then_some(plan.scene.grid));
+    let streams = plan.sources.iter().map(|source| &source.stream).enumerate();
+    streams.map(|(index, stream)| grid(index, stream).is_none_or(|grid| grid.cells() == 1).then_some(stream)).collect()
 }
 
 fn open_session(plan: &mut Plan) -> Result<Option<Session>> {
@@ -156,6 +193,8 @@ fn preamble(plan: &Plan) -> Preamble {
         constants: plan.conditions.constants.clone(),
         sources: plan.sources.iter().map(|source| source.stream.clone()).collect(),
         monitored: plan.monitored,
+        run: None,
+        scene: Some(plan.scene.clone()),
     };
     Preamble { manifest, rig_file: plan.rig_file.clone() }
 }

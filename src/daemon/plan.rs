@@ -2,21 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use super::Alerting;
-use super::rig::{Rig, SourceKind, check_name, safe_name};
+use super::page::{Page, Web};
+use super::rig::{Rig, SourceKind};
+use super::run::Joined;
 use super::sources::{Section, SourcePlan, Transport, check_together};
 use crate::calibration::Measured;
 use crate::drift::{Baseline, Conditions};
 use crate::error::{Error, Result, bail};
 use crate::formats;
+use crate::frame::{Channel, Scene};
 use crate::join::{JoinBy, Joiner};
 use crate::model::{Model, Task};
 use crate::monitor::{Binding, Monitor, Settings};
 use crate::network::Endpoints;
 use crate::publish::KEY_ROOT;
-use crate::wire::Message;
 
 pub(super) const DEFAULT_LISTEN: &str = "tcp/127.0.0.1:7447";
 
@@ -43,6 +44,9 @@ pub struct Plan {
     pub monitored: usize,
     /// Where zenoh listens and connects, unless the run has no use for it.
     pub endpoints: Option<Endpoints>,
+    /// Where the page is served, unless it is not.
+    pub page: Option<Page>,
+    pub(super) scene: Scene,
     /// The prefix of the keys to publish on.
     pub prefix: String,
     /// The folder that recordings go into, unless recording is off.
@@ -61,7 +65,7 @@ pub struct Plan {
     /// The time between the monitored source's messages, as its calibration or the model has it.
     pub frame_seconds: Option<f64>,
     pub(super) monitor: Monitor,
-    pub(super) joiner: Joiner<Arc<Message>>,
+    pub(super) joiner: Joiner<Joined>,
     pub(super) rig_file: String,
     /// Whether the run can do without zenoh, since the rig file does not ask for it.
     pub(super) zenoh_optional: bool,
@@ -96,8 +100,11 @@ impl Plan {
     fn check(rig: Rig, rig_file: String, (path, purpose): (&Path, Purpose), problems: &mut Problems) -> Option<Self> {
         let model = problems.check("`model`", Model::open(&rig.model));
         let task = model.as_ref().map(|model| model.spec().task.clone());
-        let stem = || safe_name(&path.file_stem().unwrap_or_default().to_string_lossy());
-        let name = problems.check("`name`", rig.name.clone().map_or_else(|| Ok(stem()), check_name));
+        let name = problems.check("`name`", rig.name_at(path));
+        // A run over a file serves a page only if asked to.
+        let is_live = rig.source.iter().all(|source| source.kind != SourceKind::File);
+        let web = rig.web.clone().or_else(|| is_live.then(Web::default));
+        let page = problems.check("`[web]`", web.map_or(Ok(None), |web| web.check())).flatten();
         let (endpoints, zenoh_optional) = endpoints(&rig);
         problems.check("`[zenoh]`", endpoints.as_ref().map(Endpoints::configuration).transpose());
         let recordings = rig.record.enabled.then(|| rig.record.dir.clone());
@@ -161,7 +168,18 @@ impl Plan {
             .rate
             .map(f64::recip)
             .or(task.dt.zip(calibration.time_step(Some(1.0))).map(|(dt, factor)| dt / factor));
+        let scene = Scene {
+            grid: task.grid,
+            extent: binding.calibrator.geometry.extent.or(task.extent),
+            is_scaled: calibration.scale.is_some(),
+            channels: channels(&task, stream, &binding),
+            leads: conditions.leads,
+            seconds: frame_seconds.map(|seconds| seconds * calibration.measured.keep_every.unwrap_or(1) as f64),
+            probes: if rig.probes.is_empty() { calibration.probes } else { rig.probes },
+        };
         Some(Self {
+            page,
+            scene,
             monitor,
             joiner,
             frame_seconds,
@@ -190,6 +208,15 @@ impl Plan {
     }
 }
 
+fn channels(task: &Task, stream: &formats::Stream, binding: &Binding) -> Vec<Channel> {
+    let channel = |(output, name): (usize, &String)| Channel {
+        name: name.clone(),
+        unit: stream.calibrated_unit(name).or_else(|| task.units.get(name).cloned()),
+        is_measured: binding.channel_of(output).is_some(),
+    };
+    task.outputs.iter().enumerate().map(channel).collect()
+}
+
 /// A run over a file opens zenoh only if asked to. Any other listens on loopback unless told otherwise.
 fn endpoints(rig: &Rig) -> (Option<Endpoints>, bool) {
     let has = |kind| rig.source.iter().any(|source| source.kind == kind);
@@ -208,7 +235,7 @@ struct Bound {
     monitored: usize,
     binding: Binding,
     constants: BTreeMap<String, f32>,
-    joiner: Joiner<Arc<Message>>,
+    joiner: Joiner<Joined>,
 }
 
 fn is_used(task: &Task, name: &String) -> bool {
@@ -270,17 +297,9 @@ fn baseline_warnings(baseline: Option<&Baseline>, stride: usize, hours: Option<f
 }
 
 fn warnings(rig: &Rig, task: &Task, monitored: &SourcePlan) -> Vec<String> {
-    let absent = [
-        (
-            rig.web.as_ref().is_some_and(|web| web.listen.is_some()),
-            "`[web]` has no effect: this version serves no page",
-        ),
-        (
-            rig.adapt.as_ref().is_some_and(|adapt| adapt.enabled != Some(false)),
-            "`[adapt]` has no effect: this version does not adapt",
-        ),
-    ];
-    let mut warnings: Vec<_> = absent.iter().filter(|(given, _)| *given).map(|(_, text)| (*text).to_owned()).collect();
+    let adapts = rig.adapt.as_ref().is_some_and(|adapt| adapt.enabled != Some(false));
+    let mut warnings =
+        Vec::from_iter(adapts.then(|| "`[adapt]` has no effect: this version does not adapt".to_owned()));
     match (&monitored.transport, task.dt) {
         (Transport::File(data), dt) => {
             warnings.extend(data.iter().find_map(|trajectory| trajectory.time_step_fault(dt)))

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::Alerting;
+use super::page::Web;
 use crate::error::{Result, bail};
 use crate::join::JoinBy;
 use crate::network::Endpoints;
@@ -32,8 +33,8 @@ pub(super) struct Rig {
     pub operating_point: Option<String>,
     #[serde(default)]
     pub alerts: Alerting,
-    /// Part of the rig file's fixed format, for features that this version lacks; it says so.
     pub web: Option<Web>,
+    /// Part of the rig file's fixed format, for a feature that this version lacks; it says so.
     pub adapt: Option<Adapt>,
 }
 
@@ -93,12 +94,6 @@ impl Default for Record {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Web {
-    pub listen: Option<String>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(super) struct Adapt {
     pub enabled: Option<bool>,
 }
@@ -118,13 +113,17 @@ impl Rig {
         }
         rig.alerts.resolve(folder);
         // The text goes into recordings, which get shared, and whoever has a webhook's address can post to it.
-        let text = rig
-            .alerts
-            .webhook
-            .iter()
-            .filter(|url| !url.is_empty())
-            .fold(text, |text, url| text.replace(url, "(not recorded)"));
+        let secrets = rig.alerts.webhook.iter().chain(rig.web.iter().flat_map(|web| &web.token));
+        let text = secrets
+            .filter(|secret| !secret.is_empty())
+            .fold(text, |text, secret| text.replace(secret, "(not recorded)"));
         Ok((rig, text))
+    }
+
+    /// The rig's name, if its file is at `path`.
+    pub fn name_at(&self, path: &Path) -> Result<String> {
+        let stem = || safe_name(&path.file_stem().unwrap_or_default().to_string_lossy());
+        self.name.clone().map_or_else(|| Ok(stem()), check_name)
     }
 }
 

@@ -22,8 +22,11 @@ pub(super) const SENSORS: &str = "sensors";
 /// A root attribute that lists the channels in their order, separated by commas.
 pub(super) const CHANNELS_ATTRIBUTE: &str = "channels";
 
-/// A root attribute with the model inputs that were constant, as JSON.
+/// A root attribute with the constant inputs and the operating point, as JSON.
 pub(super) const CONSTANTS_ATTRIBUTE: &str = "constants";
+
+/// A root attribute with the name of the run.
+pub(super) const RUN_ATTRIBUTE: &str = "run";
 
 /// A root attribute with the calibration that the raw frames call for, as JSON.
 pub(super) const CALIBRATION_ATTRIBUTE: &str = "calibration";
@@ -134,6 +137,7 @@ pub(super) fn describe(path: &Path) -> Result<Trajectory> {
         .and_then(|json| serde_json::from_str(&json).ok())
         .unwrap_or_default();
     let view = file.attr_string(VIEW_ATTRIBUTE).ok().and_then(|name| View::from_str(&name, false).ok());
+    trajectory.run = file.attr_string(RUN_ATTRIBUTE).unwrap_or(trajectory.run);
     Ok(Trajectory { named: true, frames: Some(frames), dt, constants, view, ..trajectory })
 }
 

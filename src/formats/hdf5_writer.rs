@@ -25,6 +25,8 @@ pub(crate) struct Extras {
     pub placement: Option<(Extent, Length)>,
     /// The view, if a virtual rig made the frames.
     pub view: Option<View>,
+    /// The named run.
+    pub run: Option<String>,
 }
 
 pub(crate) struct Hdf5Writer {
@@ -95,7 +97,7 @@ impl Hdf5Writer {
         Ok(())
     }
 
-    pub fn finish(mut self, Extras { series, sensors, placement, view }: Extras) -> rust_hdf5::Result<()> {
+    pub fn finish(mut self, Extras { series, sensors, placement, view, run }: Extras) -> rust_hdf5::Result<()> {
         self.write_chunks()?;
         let (frames, rows, columns) = (self.numbers.len(), self.layout.grid.rows, self.layout.grid.columns);
         for (dataset, _) in self.channels.drain(..) {
@@ -113,17 +115,16 @@ impl Hdf5Writer {
             write(&self.file, &format!("{}/{name}", hdf5::SENSORS), &[frames], &values, &unit)?;
         }
         let cells = Extent { x: [0.0, (columns - 1) as f64], y: [0.0, (rows - 1) as f64] };
-        let (Extent { x, y }, unit) =
-            placement.map_or((cells, "cell".into()), |(extent, unit)| (extent, unit.to_string()));
-        let mesh = |[first, last]: [f64; 2], count: usize, index: &dyn Fn(usize) -> usize| {
-            let step = (last - first) / (count.max(2) - 1) as f64;
-            (0..rows * columns).map(|cell| first + step * index(cell) as f64).collect::<Vec<_>>()
-        };
-        write(&self.file, "x", &[rows, columns], &mesh(x, columns, &|cell| cell % columns), &unit)?;
-        write(&self.file, "y", &[rows, columns], &mesh(y, rows, &|cell| cell / columns), &unit)?;
+        let (extent, unit) = placement.map_or((cells, "cell".into()), |(extent, unit)| (extent, unit.to_string()));
+        for (axis, name) in ["x", "y"].into_iter().enumerate() {
+            let places =
+                ndarray::indices((rows, columns)).into_iter().map(|cell| extent.place(self.layout.grid, cell)[axis]);
+            write(&self.file, name, &[rows, columns], &places.collect::<Vec<_>>(), &unit)?;
+        }
         if let Some(view) = view {
             self.file.set_attr_string(hdf5::VIEW_ATTRIBUTE, view.name())?;
         }
+        run.map(|name| self.file.set_attr_string(hdf5::RUN_ATTRIBUTE, &name)).transpose()?;
         self.file.close_no_sync()
     }
 }

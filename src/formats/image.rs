@@ -1,4 +1,5 @@
-//! Camera frames as TIFF and PNG, with the counts as they are stored. Row 0 is the top of the picture.
+//! Camera frames as TIFF and PNG, with the counts as they are stored, unless zero stands for white.
+//! Row 0 is the top of the picture.
 
 use std::io::{BufRead, Seek};
 
@@ -59,7 +60,13 @@ pub(super) struct Pages<R: BufRead + Seek>(Decoder<R>);
 
 impl<R: BufRead + Seek> Pages<R> {
     pub fn open(reader: R) -> Result<Self> {
-        Decoder::new(reader).map(Self).map_err(damaged)
+        let mut decoder = Decoder::new(reader).map_err(damaged)?;
+        let description = decoder.get_tag_ascii_string(tiff::tags::Tag::ImageDescription).unwrap_or_default();
+        let images = description.lines().find_map(|line| line.strip_prefix("images=")?.parse::<u64>().ok());
+        if description.starts_with("ImageJ") && images > Some(1) && !decoder.more_images() {
+            bail!("it is an ImageJ stack with a single page for all its pictures; save it as an image sequence");
+        }
+        Ok(Self(decoder))
     }
 
     /// Moves on to the next page, if there is one.

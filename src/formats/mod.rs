@@ -32,7 +32,7 @@ pub(crate) use hdf5_writer::{Extras, Hdf5Writer};
 pub use numbering::{Numbering, Place};
 use recording::Recording;
 use trajectory::Reader;
-pub use trajectory::Trajectory;
+pub use trajectory::{Stored, Trajectory};
 
 /// What a sender's frames mean; the messages themselves do not say.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -60,6 +60,11 @@ impl Stream {
     /// Whether it has a channel or a sensor of this name.
     pub fn has(&self, name: &str) -> bool {
         self.channels.iter().chain(&self.sensors).any(|own| own == name)
+    }
+
+    /// A channel's unit after calibration, as far as that can be told.
+    pub fn calibrated_unit(&self, channel: &str) -> Option<String> {
+        self.calibration.as_ref().unwrap_or(&Calibration::default()).unit_of(channel, self.units.get(channel))
     }
 
     /// The grid of its messages, if its calibration says.
@@ -154,8 +159,8 @@ pub fn open_with(path: &Path, part: Part, calibration: Option<&Calibration>) -> 
     let columns = calibration.map(|calibration| calibration.columns.clone()).unwrap_or_default();
     let mut found = find(&benchmark::folder_of(path, part).unwrap_or_else(|| path.to_owned()), &columns)?;
     benchmark::annotate(&mut found)?;
-    for trajectory in found.iter_mut().filter(|trajectory| calibration.is_some() && !trajectory.is_simulation()) {
-        trajectory.stream.calibration = calibration.cloned();
+    for trajectory in found.iter_mut().filter(|trajectory| !trajectory.is_simulation()) {
+        calibration.inspect(|&calibration| trajectory.recalibrate(calibration.clone()));
     }
     Ok(found)
 }

@@ -10,9 +10,10 @@ use mcap::records::{ChunkHeader, Record};
 use serde::{Deserialize, Serialize};
 
 use super::mcap_scan::scan;
-use super::{Reader, Stream, Trajectory, has_extension, list};
+use super::{Reader, Stored, Stream, Trajectory, has_extension, list};
+use crate::control::{Command, Control, Label};
 use crate::error::{Error, InFile, Result};
-use crate::frame::{FRAMES_FOR_TIME_STEP, Grid, time_step};
+use crate::frame::{FRAMES_FOR_TIME_STEP, Grid, Scene, time_step};
 use crate::join::Joiner;
 use crate::wire::Message;
 
@@ -21,7 +22,7 @@ pub const FORMAT_VERSION: u32 = 1;
 /// The attachment that holds the [`Manifest`].
 pub const MANIFEST: &str = "run.json";
 
-/// What a run was, as far as is known at its start.
+/// What a run was, as far as is known at the start of a file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     /// See [`FORMAT_VERSION`].
@@ -50,6 +51,10 @@ pub struct Manifest {
     pub sources: Vec<Stream>,
     /// The index of the source that fed the model.
     pub monitored: usize,
+    /// The named run at the start of this file.
+    pub run: Option<Label>,
+    /// How to draw the fields.
+    pub scene: Option<Scene>,
 }
 
 impl Manifest {
@@ -57,6 +62,21 @@ impl Manifest {
     /// declares the channel can be lost without the rest.
     pub fn channel_id(source: usize, rejected: bool) -> u16 {
         1 + 2 * source as u16 + u16::from(rejected)
+    }
+
+    /// Keeps up with a command.
+    pub fn follow(&mut self, command: &Command) {
+        let Some(run) = command.next_run() else { return };
+        for (name, value) in &mut self.constants {
+            *value = run.as_ref().and_then(|run| run.point.get(name)).unwrap_or(*value);
+        }
+        self.run = run;
+    }
+
+    /// The constants, and the rest of the named run's operating point.
+    pub fn parameters(&self) -> BTreeMap<String, f32> {
+        let point = self.run.iter().flat_map(|run| &run.point.0);
+        point.chain(&self.constants).map(|(name, &value)| (name.clone(), value)).collect()
     }
 
     fn frames_on(&self, channel_id: u16) -> Option<(usize, bool)> {
@@ -75,6 +95,22 @@ pub struct Recorded {
     pub received: u64,
     /// The message as it was sent.
     pub message: Message,
+}
+
+/// Anything in a recording.
+pub enum Item<'a> {
+    /// A frame.
+    Frame(Recorded),
+    /// An event's JSON, and its time in nanoseconds since 1970.
+    Event(&'a [u8], u64),
+    /// Sums in each cell, over windows of the named run of the score before them.
+    Sums(Message),
+}
+
+/// Whether an event's JSON is of this kind.
+pub fn is_event(json: &[u8], kind: &str) -> bool {
+    let rest = json.strip_prefix(br#"{"event":""#).and_then(|rest| rest.strip_prefix(kind.as_bytes()));
+    rest.is_some_and(|rest| rest.starts_with(b"\""))
 }
 
 /// A recording, not yet read.
@@ -110,8 +146,23 @@ impl Recording {
         Err(Error::file(path, format!("not a wakecast recording, or damaged at its start: no readable `{MANIFEST}`")))
     }
 
-    /// Hands every frame to `sink` in the order of arrival. Returns what had to be passed over.
-    pub fn read(&self, mut sink: impl FnMut(Recorded) -> Result<()>) -> Result<Vec<String>> {
+    /// The same, or every recording in a folder of them.
+    pub fn open_all(path: &Path) -> Result<Vec<Self>> {
+        let inside = if path.is_dir() && !Self::is_in(path) { list(path, Self::is_in)? } else { Vec::new() };
+        if inside.is_empty() {
+            Ok(vec![Self::open(path)?])
+        } else {
+            inside.iter().map(|path| Self::open(path)).collect()
+        }
+    }
+
+    /// The size of its files.
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum()
+    }
+
+    /// Hands everything to `sink` in the order of arrival. Returns what had to be passed over.
+    pub fn read(&self, mut sink: impl FnMut(Item) -> Result<()>) -> Result<Vec<String>> {
         let mut notes = Vec::new();
         for path in &self.files {
             let condition = scan(path, |record| {
@@ -119,12 +170,15 @@ impl Recording {
                 // Only the records are under the CRC, so the header's other fields are not trusted.
                 let header = ChunkHeader { uncompressed_size: data.len() as u64, compression: String::new(), ..header };
                 for record in mcap::read::ChunkReader::new(header, &data).in_file(path)? {
-                    if let Record::Message { header, data } = record.in_file(path)?
-                        && let Some((source, rejected)) = self.manifest.frames_on(header.channel_id)
-                    {
-                        let message = Message::parse(data.into_owned()).in_file(path)?;
-                        sink(Recorded { source, rejected, received: header.log_time, message })?;
-                    }
+                    let Record::Message { header, data } = record.in_file(path)? else { continue };
+                    let message = || Message::parse(data.to_vec()).in_file(path);
+                    sink(match self.manifest.frames_on(header.channel_id) {
+                        Some((source, rejected)) => {
+                            Item::Frame(Recorded { source, rejected, received: header.log_time, message: message()? })
+                        }
+                        None if data.starts_with(b"{") => Item::Event(&data, header.log_time),
+                        None => Item::Sums(message()?),
+                    })?;
                 }
                 Ok(true)
             })?;
@@ -141,39 +195,63 @@ impl Recording {
         Ok(notes)
     }
 
-    /// The same, but each of the monitored source's frames comes with its sensors' values, and so a little later.
-    pub fn read_joined(&self, mut sink: impl FnMut(Recorded, Vec<f32>) -> Result<()>) -> Result<Vec<String>> {
+    /// The frames and the commands. Each of the monitored source's frames comes with its sensors' values, and so a
+    /// little later.
+    pub fn read_joined(&self, mut sink: impl FnMut(Stored<Recorded>) -> Result<()>) -> Result<Vec<String>> {
         let (mut joiner, _) = self.joiner()?;
-        let notes = self.read(|frame| {
-            if frame.source == self.manifest.monitored && !frame.rejected {
-                joiner.frame((frame.message.number(), frame.message.time()), frame);
-            } else {
-                joiner.reading(frame.source, &frame.message);
-                sink(frame, Vec::new())?;
+        let ready = |joiner: &mut Joiner<Stored<Recorded>>| {
+            joiner.pop().map(|(item, sensors)| match item {
+                Stored::Frame(frame, _) => Stored::Frame(frame, sensors),
+                command => command,
+            })
+        };
+        if let Some(Label { name, point }) = self.manifest.run.clone() {
+            sink(Stored::Command(Command::Start { name, point }))?;
+        }
+        let notes = self.read(|item| {
+            match item {
+                Item::Frame(frame) if frame.source == self.manifest.monitored && !frame.rejected => {
+                    joiner.frame((frame.message.number(), frame.message.time()), Stored::Frame(frame, Vec::new()));
+                }
+                Item::Frame(frame) => {
+                    joiner.reading(frame.source, &frame.message);
+                    sink(Stored::Frame(frame, Vec::new()))?;
+                }
+                Item::Event(json, _) if is_event(json, "control") => {
+                    let Control { command, .. } = serde_json::from_slice(json).in_file(&self.path)?;
+                    if let Command::Tare { channel, readings } = &command {
+                        joiner.tare(channel, *readings);
+                    }
+                    joiner.between_frames(Stored::Command(command));
+                }
+                Item::Event(..) | Item::Sums(_) => {}
             }
-            std::iter::from_fn(|| joiner.pop()).try_for_each(|(frame, sensors)| sink(frame, sensors))
+            std::iter::from_fn(|| ready(&mut joiner)).try_for_each(&mut sink)
         })?;
         joiner.end();
-        std::iter::from_fn(|| joiner.pop()).try_for_each(|(frame, sensors)| sink(frame, sensors)).map(|()| notes)
+        std::iter::from_fn(|| ready(&mut joiner)).try_for_each(sink).map(|()| notes)
     }
 
     /// With the names of the sensors' values.
-    pub(super) fn joiner(&self) -> Result<(Joiner<Recorded>, Vec<String>)> {
+    pub(super) fn joiner(&self) -> Result<(Joiner<Stored<Recorded>>, Vec<String>)> {
         super::joiner(self.manifest.sources.iter(), self.manifest.monitored, |_| true)
             .map_err(|error| error.about(&self.path))
     }
 
-    fn monitored(&self) -> (&Stream, Grid) {
+    /// The source that fed the model, and the grid of its messages.
+    pub fn monitored(&self) -> (&Stream, Grid) {
         let stream = &self.manifest.sources[self.manifest.monitored];
         (stream, stream.measured_grid().unwrap_or(self.manifest.grid))
     }
 
-    pub(super) fn read_monitored(&self, sink: &mut dyn FnMut(Message, Vec<f32>) -> Result<()>) -> Result<Vec<String>> {
+    pub(super) fn read_monitored(&self, sink: &mut dyn FnMut(Stored) -> Result<()>) -> Result<Vec<String>> {
         let (stream, grid) = self.monitored();
-        self.read_joined(|frame, sensors| {
-            if frame.source != self.manifest.monitored || frame.rejected {
-                return Ok(());
-            }
+        self.read_joined(|item| {
+            let (frame, sensors) = match item {
+                Stored::Command(command) => return sink(Stored::Command(command)),
+                Stored::Frame(frame, _) if frame.source != self.manifest.monitored || frame.rejected => return Ok(()),
+                Stored::Frame(frame, sensors) => (frame, sensors),
+            };
             let layout = frame.message.layout();
             if (layout.grid, layout.channels) != (grid, stream.channels.len()) {
                 return Err(Error::file(
@@ -181,22 +259,24 @@ impl Recording {
                     format!("frame {} is {layout}, unlike its `{MANIFEST}`", frame.message.number()),
                 ));
             }
-            sink(frame.message, sensors)
+            sink(Stored::Frame(frame.message, sensors))
         })
     }
 
     /// The monitored source's frames.
-    pub(super) fn trajectory(self) -> Result<Trajectory> {
+    pub fn trajectory(self) -> Result<Trajectory> {
         let mut times = Vec::new();
         // Whatever else stops this is met again, and reported, when the frames are read.
-        let _ = self.read_monitored(&mut |message, _| {
-            times.push(message.time());
+        let _ = self.read_monitored(&mut |item| {
+            if let Stored::Frame(message, _) = item {
+                times.push(message.time());
+            }
             if times.len() < FRAMES_FOR_TIME_STEP { Ok(()) } else { Err(Error::Interrupted) }
         });
         let ((stream, grid), constants, path) = (self.monitored(), self.manifest.constants.clone(), self.path.clone());
         let stream = Stream { sensors: self.joiner()?.1, ..stream.clone() };
         let measured = stream.calibration.as_ref().map(|calibration| calibration.measured.clone()).unwrap_or_default();
-        let unnamed = Trajectory::unnamed(&path, 0, grid, Reader::Recording(self));
+        let unnamed = Trajectory::unnamed(&path, 0, grid, Reader::Recording(Box::new(self)));
         Ok(Trajectory { stream, measured, named: true, dt: time_step(&times), constants, ..unnamed })
     }
 }

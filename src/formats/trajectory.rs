@@ -8,9 +8,18 @@ use super::exports::Exports;
 use super::recording::Recording;
 use super::{Benchmark, Part, Stream, View, arrow, hdf5, npy};
 use crate::calibration::{Calibration, Measured, Target};
+use crate::control::Command;
 use crate::error::{Error, InFile, Result};
 use crate::frame::{Grid, default_channel_names, time_step_fault};
 use crate::wire::Message;
+
+/// What stored data holds.
+pub enum Stored<Frame = Message> {
+    /// A frame, and the values of its sensors.
+    Frame(Frame, Vec<f32>),
+    /// A command that was given at this place.
+    Command(Command),
+}
 
 /// One stored run of frames, not yet read.
 #[derive(Debug, Clone)]
@@ -43,6 +52,8 @@ pub struct Trajectory {
     pub(super) step: usize,
     /// The stored frames to hand out.
     pub(super) range: Range<usize>,
+    /// The named runs of a recording to hand out, if not all of it.
+    pub(super) runs: Vec<String>,
     /// The stored channels to hand out, if not all of them in their order.
     pub(super) selection: Option<Vec<usize>>,
     pub(super) reader: Reader,
@@ -53,7 +64,7 @@ pub(super) enum Reader {
     Hdf5(hdf5::Datasets),
     Arrow(arrow::Row),
     Npy { sample: usize },
-    Recording(Recording),
+    Recording(Box<Recording>),
     Exports(Exports),
 }
 
@@ -79,6 +90,7 @@ impl Trajectory {
             },
             step: 1,
             range: 0..usize::MAX,
+            runs: Vec::new(),
             selection: None,
             reader,
         }
@@ -103,6 +115,14 @@ impl Trajectory {
         }
         (self.stream.channels, self.named) = (names.to_vec(), true);
         Ok(self)
+    }
+
+    /// Only as far as it belongs to one of these named runs.
+    pub fn within(self, runs: &[String]) -> Option<Self> {
+        match self.reader {
+            Reader::Recording(_) => Some(Self { runs: runs.to_vec(), ..self }),
+            _ => (runs.is_empty() || runs.contains(&self.run)).then_some(self),
+        }
     }
 
     /// The constants stored with the data that are among `inputs`, with `given` ones taking their place.
@@ -134,6 +154,29 @@ impl Trajectory {
     /// Whether it is what a PIV package, a camera or a logger wrote.
     pub fn is_export(&self) -> bool {
         matches!(self.reader, Reader::Exports(_))
+    }
+
+    /// If it is a log of sensors: its columns, as a serial source's `columns` would name them.
+    pub fn log_columns(&self) -> Option<&[String]> {
+        if let Reader::Exports(Exports::Log(series)) = &self.reader { Some(&series.columns) } else { None }
+    }
+
+    /// Puts `calibration` in the place of the stored one. What it says of a recording's sensors goes to those.
+    pub(super) fn recalibrate(&mut self, mut calibration: Calibration) {
+        let has_channels = !calibration.channels.is_empty();
+        if let Reader::Recording(recording) = &mut self.reader {
+            for source in &mut recording.manifest.sources {
+                let is_own =
+                    |name: &String, _: &mut _| source.channels.contains(name) && self.stream.sensors.contains(name);
+                let own: Vec<_> = calibration.channels.extract_if(.., is_own).collect();
+                own.into_iter().for_each(|(name, response)| {
+                    _ = source.calibration.get_or_insert_default().channels.insert(name, response)
+                });
+            }
+        }
+        if !has_channels || calibration != Calibration::default() {
+            self.stream.calibration = Some(calibration);
+        }
     }
 
     /// Its calibration, completed by what it says of itself and by what a model does.
@@ -171,8 +214,8 @@ impl Trajectory {
 
     /// The stride and the rounds of the run that recorded it.
     pub fn recorded_with(&self) -> Option<(usize, usize)> {
-        let Reader::Recording(Recording { manifest, .. }) = &self.reader else { return None };
-        Some((manifest.stride, manifest.rounds))
+        let Reader::Recording(recording) = &self.reader else { return None };
+        Some((recording.manifest.stride, recording.manifest.rounds))
     }
 
     /// The number of frames, even if that takes reading them.
@@ -189,26 +232,46 @@ impl Trajectory {
 
     /// Hands each frame to `sink` in the stored order. Returns what had to be passed over, in words.
     pub fn read(&self, mut sink: impl FnMut(Message) -> Result<()>) -> Result<Vec<String>> {
-        self.read_joined(|message, _| sink(message))
+        self.read_joined(|item| if let Stored::Frame(message, _) = item { sink(message) } else { Ok(()) })
     }
 
-    /// The same, with the values of its sensors at each frame.
-    pub fn read_joined(&self, mut sink: impl FnMut(Message, Vec<f32>) -> Result<()>) -> Result<Vec<String>> {
-        let mut joined = |mut message: Message, sensors| {
+    /// The same, with the values of its sensors at each frame, and with a recording's commands.
+    pub fn read_joined(&self, mut sink: impl FnMut(Stored) -> Result<()>) -> Result<Vec<String>> {
+        let (mut is_wanted, mut seen) = (self.runs.is_empty(), Vec::new());
+        let mut stored = |item| {
+            let (mut message, sensors) = match item {
+                Stored::Frame(..) if !is_wanted => return Ok(()),
+                Stored::Frame(message, sensors) => (message, sensors),
+                Stored::Command(ref command) => {
+                    if let Some(run) = command.next_run().filter(|_| !self.runs.is_empty()) {
+                        is_wanted = run.as_ref().is_some_and(|run| self.runs.contains(&run.name));
+                        seen.extend(run.map(|run| run.name));
+                    }
+                    return sink(item);
+                }
+            };
             if self.benchmark.as_ref().is_some_and(|benchmark| benchmark.zeros_are_missing) {
                 message.mark_zero_vectors();
             }
             if self.selection.is_some() || self.step > 1 {
                 message = message.select(self.selection.as_deref(), self.step).in_file(&self.path)?;
             }
-            sink(message, sensors)
+            sink(Stored::Frame(message, sensors))
         };
+        if let Reader::Recording(recording) = &self.reader {
+            let notes = recording.read_monitored(&mut stored)?;
+            let others = if seen.is_empty() { String::new() } else { format!(", only {seen:?}") };
+            let absent = self.runs.iter().filter(|run| !seen.contains(run));
+            let absent = absent.map(|run| format!("{}: has no run {run:?}{others}", self.path.display()));
+            return Ok(notes.into_iter().chain(absent).collect());
+        }
+        let mut joined = |message, sensors| stored(Stored::Frame(message, sensors));
         let mut prepared = |message| joined(message, Vec::new());
         match &self.reader {
             Reader::Hdf5(datasets) => hdf5::read(&self.path, datasets, self.range.clone(), &mut joined)?,
             Reader::Arrow(row) => row.read(&self.path, self.range.clone(), &mut prepared)?,
             Reader::Npy { sample } => npy::Reader::open(&self.path)?.read_sample(*sample, &mut prepared)?,
-            Reader::Recording(recording) => return recording.read_monitored(&mut joined),
+            Reader::Recording(_) => {}
             Reader::Exports(exports) => return exports.read(&self.path, &mut prepared),
         }
         Ok(Vec::new())

@@ -2,6 +2,7 @@
 //!
 //! In memory a channel is one contiguous plane. Only messages and NPY files interleave channels.
 
+mod scene;
 mod sequence;
 mod time;
 
@@ -11,6 +12,7 @@ use std::str::FromStr;
 use ndarray::{Array3, Array4, Axis};
 use serde::{Deserialize, Serialize};
 
+pub use scene::{Channel, Scene};
 pub use sequence::{Break, Delivered, SequenceCounts, Sequencer};
 pub use time::{FRAMES_FOR_TIME_STEP, numbers_from_times, time_step, time_step_fault};
 
@@ -105,6 +107,14 @@ pub struct Extent {
     pub x: [f64; 2],
     /// Of its first row and its last.
     pub y: [f64; 2],
+}
+
+impl Extent {
+    /// The x and the y of a (row, column) cell of a grid that lies here.
+    pub fn place(self, grid: Grid, (row, column): (usize, usize)) -> [f64; 2] {
+        [(self.x, column, grid.columns), (self.y, row, grid.rows)]
+            .map(|([first, last], index, cells)| first + (last - first) / (cells.max(2) - 1) as f64 * index as f64)
+    }
 }
 
 impl fmt::Display for Extent {

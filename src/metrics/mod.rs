@@ -11,14 +11,14 @@ mod sums;
 mod tests;
 mod totals;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use scorer::{Scorer, Scoring, Window};
 pub(crate) use sums::sum;
 pub use sums::{Errors, Sums, largest_magnitude, squared_difference};
 
 /// The errors of one channel.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ChannelErrors {
     /// The channel's name.
     pub name: String,
@@ -30,7 +30,7 @@ pub struct ChannelErrors {
 }
 
 /// Errors pooled over everything, for each lead and for each channel.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Breakdown {
     /// Over all leads and channels.
     #[serde(flatten)]

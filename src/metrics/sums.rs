@@ -3,7 +3,7 @@
 use std::ops::AddAssign;
 
 use ndarray::{ArrayView2, Axis};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Breakdown, ChannelErrors, ratio};
 use crate::frame::Grid;
@@ -30,7 +30,7 @@ pub struct Sums {
 }
 
 /// The metrics that pool over cells. `None` means that no cell was scored.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Errors {
     /// Root mean square error.
     pub rmse: Option<f64>,
@@ -90,6 +90,11 @@ impl Sums {
             truth_squares: sum(truth, |truth| square(if truth.is_finite() { truth } else { 0.0 })),
             ..Self::default()
         }
+    }
+
+    /// How many values they are of.
+    pub fn values(&self) -> u64 {
+        self.cells as u64
     }
 
     /// The metrics of these sums.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::calibration::{Calibrator, VELOCITY, Velocity};
+use crate::control::Label;
 use crate::error::{Error, Result, bail};
 use crate::formats::{Stream, Trajectory};
 use crate::frame::{Field, plane};
@@ -42,6 +43,10 @@ pub struct Binding {
     pub(super) sensors: Vec<usize>,
     pub(super) keep_every: usize,
     pub(super) counter_bits: Option<u8>,
+    /// The named run.
+    pub(super) run: Option<String>,
+    /// The constant inputs that a run's operating point may set, by index.
+    settable: Vec<(usize, String)>,
 }
 
 impl Binding {
@@ -119,7 +124,24 @@ impl Binding {
             scored,
             channels: stream.channels.len(),
             counter_bits: stream.counter_bits,
+            run: None,
+            settable: task
+                .inputs
+                .iter()
+                .cloned()
+                .enumerate()
+                .filter(|(_, name)| constants.contains_key(name))
+                .collect(),
         })
+    }
+
+    /// The same in a named run, or after one.
+    pub fn in_run(&self, run: Option<&Label>) -> Self {
+        let mut binding = Self { run: run.map(|run| run.name.clone()), ..self.clone() };
+        for (input, name) in &self.settable {
+            run.and_then(|run| run.point.get(name)).inspect(|&value| binding.feeds[*input] = Feed::Constant(value));
+        }
+        binding
     }
 
     /// Whether every channel in use has a valid value.
@@ -145,8 +167,10 @@ impl Binding {
         let mut stream = trajectory.stream.clone();
         stream.calibration.get_or_insert_default().measured.grid =
             Some([trajectory.grid.rows, trajectory.grid.columns]);
-        Self::new(task, &stream, &trajectory.constants_for(&task.inputs, constants))
-            .map_err(|error| error.about(&trajectory.path))
+        let mut binding = Self::new(task, &stream, &trajectory.constants_for(&task.inputs, constants))
+            .map_err(|error| error.about(&trajectory.path))?;
+        binding.settable.retain(|(_, name)| !constants.contains_key(name));
+        Ok(binding)
     }
 
     /// The channels that are scored, each with how large the model expects its values, if it says.

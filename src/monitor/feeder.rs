@@ -25,15 +25,34 @@ pub struct Feeder {
 impl Feeder {
     /// For a stream that has not begun.
     pub fn new(binding: &Binding) -> Self {
+        let Binding { calibrator, channels, keep_every, counter_bits, .. } = binding;
         Self {
-            sequencer: Sequencer::new(binding.counter_bits),
-            calibrator: binding.calibrator.clone(),
-            channels: binding.channels,
             sensors: binding.sensors.clone(),
-            keep_every: binding.keep_every.try_into().unwrap_or(i64::MAX),
+            ..Self::without_sensors(calibrator.clone(), *channels, *keep_every, *counter_bits)
+        }
+    }
+
+    /// The same where there is no model to bind to.
+    pub fn without_sensors(
+        calibrator: Calibrator,
+        channels: usize,
+        keep_every: usize,
+        counter_bits: Option<u8>,
+    ) -> Self {
+        Self {
+            sequencer: Sequencer::new(counter_bits),
+            calibrator,
+            channels,
+            sensors: Vec::new(),
+            keep_every: keep_every.try_into().unwrap_or(i64::MAX),
             phase: 0,
             last: None,
         }
+    }
+
+    /// Tares this channel, if it is one of the stream's own.
+    pub fn tare(&mut self, channel: &str, readings: usize) {
+        self.calibrator.tare(channel, readings);
     }
 
     /// Takes a frame and the values of the stream's sensors, unless it has the wrong shape.

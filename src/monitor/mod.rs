@@ -4,11 +4,14 @@
 //! so live, replayed and offline scores agree.
 
 mod binding;
+mod completed;
 mod feeder;
 mod observation;
+mod pool;
 mod request;
 mod rivals;
 mod sentinel;
+mod steering;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +20,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use crate::control::{Label, Point};
 use crate::drift::{Quality, Received};
 use crate::error::{Result, bail};
 use crate::frame::{Break, Clip, Delivered, Field, SequenceCounts, clip_plane, plane};
@@ -24,11 +28,13 @@ use crate::metrics::{Breakdown, Errors, Report, Scorer, Scoring, Sums, Window};
 use crate::model::Task;
 use crate::wire::{BadMessage, Message};
 pub use binding::{Binding, Feed, adapt_stored};
+pub use completed::{CellSums, Completed, Score};
 pub use feeder::Feeder;
+pub use pool::{ByLead, Pool, Pooled};
 pub use request::{Forecast, Request, Responder};
 use rivals::Rivals;
 pub use rivals::{Rival, RivalErrors};
-pub use sentinel::{BaselineStatus, Sentinel, Start, Word};
+pub use sentinel::{BaselineStatus, Lesson, Sentinel, Word};
 
 /// The most memory that forecasts may take while they wait for their frames.
 const MAX_PENDING_BYTES: usize = 8 << 30;
@@ -42,18 +48,6 @@ pub struct Settings {
     pub rounds: usize,
     /// The (row, column) cells for `mvpe`, in place of the calibration's.
     pub probes: Vec<(usize, usize)>,
-}
-
-/// The errors of one complete window.
-#[derive(Debug, Clone, Serialize)]
-pub struct Score {
-    /// The first forecast frame.
-    pub frame: i64,
-    /// Whether the forecast finished only after its last frame had arrived.
-    pub late: bool,
-    /// The errors.
-    #[serde(flatten)]
-    pub breakdown: Breakdown,
 }
 
 /// What became of the windows that are not among the complete ones, and of unusable frames.
@@ -114,6 +108,8 @@ struct Pending {
     truth: Vec<Option<Arc<Frame>>>,
     /// No more of its frames can arrive.
     closed: bool,
+    /// Whether it may teach a baseline or be held against one.
+    is_judged: bool,
     stage: Stage,
 }
 
@@ -144,7 +140,13 @@ pub struct Monitor {
     sentinel: Option<Sentinel>,
     /// Frames pushed since a window last began, and the counts at that time.
     drought: (usize, u64, SequenceCounts),
-    scores: VecDeque<Score>,
+    run: Option<Label>,
+    /// The latest operating point that was given.
+    point: Option<Point>,
+    paused: bool,
+    /// A new baseline is begun once the window with this id has gone.
+    renewal: Option<u64>,
+    scores: VecDeque<(Score, Completed)>,
     incomplete: Sums,
     counts: WindowCounts,
     windows: u64,
@@ -188,6 +190,10 @@ impl Monitor {
             pending: VecDeque::new(),
             next_id: 0,
             spare: None,
+            run: None,
+            point: None,
+            paused: false,
+            renewal: None,
             scores: VecDeque::new(),
             incomplete: Sums::default(),
             counts: WindowCounts::default(),
@@ -246,7 +252,7 @@ impl Monitor {
         self.end_of_stream();
         self.earlier_sequences += self.feeder.counts();
         self.feeder = Feeder::new(&binding);
-        self.binding = Arc::new(binding);
+        (self.binding, self.run, self.paused) = (Arc::new(binding), None, false);
         Ok(())
     }
 
@@ -280,7 +286,20 @@ impl Monitor {
 
     /// The next score, in the order of the windows.
     pub fn next_score(&mut self) -> Option<Score> {
-        self.scores.pop_front()
+        self.next_window(|score, _| score)
+    }
+
+    /// What `take` makes of the next score, and of its window.
+    pub fn next_window<T>(&mut self, take: impl FnOnce(Score, &Completed) -> T) -> Option<T> {
+        let (score, window) = self.scores.pop_front()?;
+        let taken = take(score, &window);
+        self.spare = Arc::into_inner(window.forecast).or(self.spare.take());
+        Some(taken)
+    }
+
+    /// How many windows have had all their input frames.
+    pub fn windows_begun(&self) -> u64 {
+        self.next_id
     }
 
     /// The number of complete windows, the errors over them all, and over the latest ones.
@@ -337,7 +356,10 @@ impl Monitor {
     }
 
     fn take(&mut self, Delivered { number, after, item: received }: Delivered<Received>) {
-        let quality = self.sentinel.as_mut().map(|sentinel| sentinel.inspect(number, &received)).unwrap_or_default();
+        let quality = match &mut self.sentinel {
+            Some(sentinel) if !self.paused => sentinel.inspect(number, &received),
+            _ => Quality { unsound: self.paused, ..Quality::default() },
+        };
         let field = received.field;
         let usable = self.binding.is_usable(&field);
         self.counts.frames_withheld += u64::from(!usable);
@@ -352,13 +374,17 @@ impl Monitor {
             }
         }
         if after != Break::None || !usable {
-            self.history.clear();
-            self.countdown = self.task.window;
+            self.break_stretch();
         }
         if let Some(field) = field {
             self.extend_stretch(number, field);
         }
         self.settle();
+    }
+
+    fn break_stretch(&mut self) {
+        self.history.clear();
+        self.countdown = self.task.window;
     }
 
     fn extend_stretch(&mut self, number: i64, field: Arc<Frame>) {
@@ -386,6 +412,7 @@ impl Monitor {
             inputs: self.history.iter().cloned().collect(),
             truth: vec![None; self.leads],
             closed: false,
+            is_judged: true,
             stage: Stage::Waiting,
         });
     }
@@ -395,39 +422,36 @@ impl Monitor {
         while let Some(pending) =
             self.pending.pop_front_if(|window| window.closed && matches!(window.stage, Stage::Scoring { .. }))
         {
-            let Stage::Scoring { forecast, window, late } = pending.stage else { continue };
-            if let Some(truth) = pending.truth.iter().map(Option::as_ref).collect::<Option<Vec<_>>>() {
-                let breakdown = self.scorer.complete(*window, |lead, index| {
-                    let scored = &pending.binding.scored[index];
-                    (clip_plane(&forecast, lead, scored.output), plane(truth[lead], scored.channel))
-                });
-                self.rivals.add(&pending.inputs, &truth, &pending.binding.scored_channels());
-                let is_sound = pending.inputs.iter().chain(truth.iter().copied()).all(|frame| !frame.quality.unsound);
-                if let Some(sentinel) = self.sentinel.as_mut().filter(|_| is_sound) {
-                    let window = || {
-                        observation::of(
-                            pending.first,
-                            &pending.binding,
-                            (&pending.inputs, &truth),
-                            &forecast,
-                            &breakdown,
-                        )
-                    };
-                    sentinel.observe(
-                        [pending.first, pending.first.wrapping_add(self.leads as i64 - 1)],
-                        &breakdown.errors,
-                        window,
-                    );
-                }
-                self.scores.push_back(Score { frame: pending.first, late, breakdown });
-                self.windows += 1;
-                self.counts.windows_late += u64::from(late);
-            } else {
-                self.incomplete += window.pooled();
-                self.counts.windows_incomplete += 1;
-            }
-            self.spare = Arc::into_inner(forecast).or(self.spare.take());
+            self.retire(pending);
+            self.renew_if_due();
         }
+        self.renew_if_due();
+    }
+
+    fn retire(&mut self, Pending { first, binding, inputs, truth, is_judged, stage, .. }: Pending) {
+        let Stage::Scoring { forecast, window, late } = stage else { return };
+        let Some(truth) = truth.into_iter().collect::<Option<Vec<_>>>() else {
+            self.incomplete += window.pooled();
+            self.counts.windows_incomplete += 1;
+            self.spare = Arc::into_inner(forecast).or(self.spare.take());
+            return;
+        };
+        let values = window.pooled().values();
+        let breakdown = self.scorer.complete(*window, |lead, index| {
+            let scored = &binding.scored[index];
+            (clip_plane(&forecast, lead, scored.output), plane(&truth[lead], scored.channel))
+        });
+        let [window_mean_rmse_by_lead, dmd_rmse_by_lead] = self.rivals.add(&inputs, &truth, &binding.scored_channels());
+        let is_sound = is_judged && inputs.iter().chain(&truth).all(|frame| !frame.quality.unsound);
+        let (run, window) = (binding.run.clone(), Completed { frame: first, binding, truth, forecast });
+        if let Some(sentinel) = self.sentinel.as_mut().filter(|_| is_sound) {
+            let frames = [first, first.wrapping_add(self.leads as i64 - 1)];
+            sentinel.observe(frames, &breakdown.errors, || observation::of(&window, &inputs, &breakdown));
+        }
+        let score = Score { frame: first, run, late, values, breakdown, window_mean_rmse_by_lead, dmd_rmse_by_lead };
+        self.scores.push_back((score, window));
+        self.windows += 1;
+        self.counts.windows_late += u64::from(late);
     }
 }
 

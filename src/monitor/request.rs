@@ -22,7 +22,8 @@ pub struct Request {
 
 /// The answer to a [`Request`].
 pub struct Forecast {
-    pub(super) id: u64,
+    /// The count of windows begun, up to this one.
+    pub id: u64,
     /// The number of the first frame forecast.
     pub frame: i64,
     /// Every output at every lead, or why the model gave none.

@@ -51,6 +51,10 @@ pub struct RivalErrors {
     pub rmse_by_lead: Vec<Option<f64>>,
 }
 
+fn rmse(&(cells, squares): &(f64, f64)) -> Option<f64> {
+    (cells > 0.0).then(|| (squares / cells).sqrt())
+}
+
 pub(super) struct Rivals {
     isa: Isa,
     /// Cells and summed squares, as (rival, lead).
@@ -76,8 +80,9 @@ impl Rivals {
         }
     }
 
-    /// Scores one complete window, on these `channels` of its frames.
-    pub fn add(&mut self, inputs: &[Arc<Frame>], truth: &[&Arc<Frame>], channels: &[usize]) {
+    /// Scores one complete window, on these `channels` of its frames. Returns each fitted rival's RMSE at each lead.
+    pub fn add(&mut self, inputs: &[Arc<Frame>], truth: &[Arc<Frame>], channels: &[usize]) -> [Vec<Option<f64>>; 2] {
+        let mut own = Array2::<(f64, f64)>::default(self.sums.dim());
         let cells = self.mean.len() / channels.len();
         for (index, &channel) in channels.iter().enumerate() {
             let planes: Vec<_> = inputs.iter().map(|field| plane(field, channel)).collect();
@@ -86,8 +91,7 @@ impl Rivals {
         let (weights, scales) = self.dmd_weights();
         let mean = self.mean.as_slice().expect("contiguous");
         let mut score = |rival: Rival, lead: usize, forecast: &[f32], truth: &[f32]| {
-            let ((cells, squares), sums) =
-                (squared_difference(forecast, truth), &mut self.sums[[rival as usize - 1, lead]]);
+            let ((cells, squares), sums) = (squared_difference(forecast, truth), &mut own[[rival as usize - 1, lead]]);
             *sums = (sums.0 + cells, sums.1 + squares);
         };
         for (index, &channel) in channels.iter().enumerate() {
@@ -110,6 +114,8 @@ impl Rivals {
                 }
             }
         }
+        self.sums.zip_mut_with(&own, |all, own| *all = (all.0 + own.0, all.1 + own.1));
+        [0, 1].map(|rival| own.row(rival).iter().map(rmse).collect())
     }
 
     #[inline(always)]
@@ -178,7 +184,6 @@ impl Rivals {
     }
 
     pub fn errors(&self, model: &Breakdown) -> Vec<RivalErrors> {
-        let rmse = |&(cells, squares): &(f64, f64)| (cells > 0.0).then(|| (squares / cells).sqrt());
         let errors = |(name, sums): (Rival, ndarray::ArrayView1<(f64, f64)>)| RivalErrors {
             name,
             rmse: rmse(&sums.fold((0.0, 0.0), |all, lead| (all.0 + lead.0, all.1 + lead.1))),

@@ -8,18 +8,32 @@ use std::collections::VecDeque;
 use serde::Serialize;
 
 use crate::alert::{Alert, AlertKind, Latch};
+use crate::control::Point;
 use crate::drift::{
-    Baseline, Change, Detector, Inspector, Learner, Observation, Quality, Received, Sensitivity, Skill,
+    Baseline, Change, Conditions, Detector, Inspector, Learner, Observation, Quality, Received, Sensitivity, Skill,
 };
 use crate::error::{Result, bail};
 use crate::metrics::Errors;
 
-/// Where the baseline comes from.
-pub enum Start {
-    /// It is known.
-    Known(Box<Baseline>),
-    /// It is learnt from this many frames.
-    Learning(Box<Learner>, usize),
+/// No more than this many learnt baselines are kept for saving: the latest.
+const MOST_KEPT: usize = 20;
+
+/// How a baseline is learnt.
+pub struct Lesson {
+    /// What it will hold for.
+    pub conditions: Conditions,
+    /// How many windows come for each that is judged.
+    pub phases: usize,
+    /// From how many frames.
+    pub frames: usize,
+    /// Whether a command may have it learnt anew.
+    pub is_renewable: bool,
+}
+
+impl Lesson {
+    fn begin(&self, sensitivity: Sensitivity) -> Watch {
+        Watch::Learning(Box::new(Learner::new(self.conditions.clone(), sensitivity, self.phases)), self.frames)
+    }
 }
 
 enum Watch {
@@ -57,7 +71,10 @@ pub struct Sentinel {
     data: Latch,
     no_skill: Latch,
     drifting: bool,
-    given: bool,
+    lesson: Lesson,
+    learnt: VecDeque<(usize, Baseline)>,
+    /// The number of the latest frame.
+    latest: Option<i64>,
     judged: u64,
     /// While the detector blames the measurement.
     dropouts: Option<String>,
@@ -66,11 +83,16 @@ pub struct Sentinel {
 
 impl Sentinel {
     /// A sentinel that has seen nothing yet.
-    pub fn new(start: Start, sensitivity: Sensitivity, inspector: Inspector, skill: Skill) -> Self {
-        let given = matches!(start, Start::Known(_));
-        let watch = Some(match start {
-            Start::Known(baseline) => Watch::Watching(Box::new(Detector::new(*baseline, sensitivity))),
-            Start::Learning(learner, frames) => Watch::Learning(learner, frames),
+    pub fn new(
+        known: Option<Baseline>,
+        lesson: Lesson,
+        sensitivity: Sensitivity,
+        inspector: Inspector,
+        skill: Skill,
+    ) -> Self {
+        let watch = Some(match known {
+            Some(baseline) => Watch::Watching(Box::new(Detector::new(baseline, sensitivity))),
+            None => lesson.begin(sensitivity),
         });
         let (data, no_skill, words) = Default::default();
         Self {
@@ -82,7 +104,9 @@ impl Sentinel {
             no_skill,
             judged: 0,
             drifting: false,
-            given,
+            lesson,
+            learnt: VecDeque::new(),
+            latest: None,
             dropouts: None,
             words,
         }
@@ -111,9 +135,27 @@ impl Sentinel {
         }
     }
 
-    /// The baseline, if it has learnt one itself.
-    pub fn learnt(&self) -> Option<&Baseline> {
-        self.baseline().filter(|_| !self.given)
+    /// The latest baselines that it has learnt itself, each with its count from 1.
+    pub fn learnt(&self) -> impl Iterator<Item = &(usize, Baseline)> {
+        self.learnt.iter()
+    }
+
+    /// Forgets the baseline, and learns one at this operating point.
+    pub(super) fn renew(&mut self, point: Option<&Point>) {
+        if !self.lesson.is_renewable {
+            return;
+        }
+        if let Some(point) = point {
+            let conditions = &mut self.lesson.conditions;
+            conditions.operating_point = Some(point.to_string());
+            conditions.constants.iter_mut().for_each(|(name, value)| *value = point.get(name).unwrap_or(*value));
+        }
+        if std::mem::take(&mut self.drifting) {
+            let alert = Alert::cleared(AlertKind::Drift, self.latest, "the old baseline no longer counts");
+            self.words.push_back(Word::Alert(alert));
+        }
+        (self.watch, self.dropouts) = (Some(self.lesson.begin(self.sensitivity)), None);
+        self.latest.inspect(|&frame| self.report_data(frame));
     }
 
     fn baseline(&self) -> Option<&Baseline> {
@@ -131,6 +173,7 @@ impl Sentinel {
 
     pub(super) fn inspect(&mut self, number: i64, frame: &Received) -> Quality {
         let quality = self.inspector.inspect(frame);
+        self.latest = Some(number);
         self.report_data(number);
         quality
     }
@@ -157,12 +200,13 @@ impl Sentinel {
     }
 
     fn adopt(&mut self, baseline: Baseline) -> Watch {
-        let message =
-            format!("the baseline is learnt from the first {} frames; drift is watched from now on", baseline.frames);
+        let message = format!("the baseline is learnt from {} frames; drift is watched from now on", baseline.frames);
         let shortfall = baseline
             .shortfall(self.sensitivity.false_alarm_hours)
             .map(|shortfall| format!("{shortfall} (see `wakecast calibrate`)"));
         self.words.extend([message].into_iter().chain(shortfall).map(Word::Notice));
+        self.learnt.push_back((self.learnt.back().map_or(1, |(count, _)| count + 1), baseline.clone()));
+        self.learnt.drain(..self.learnt.len().saturating_sub(MOST_KEPT));
         Watch::Watching(Box::new(Detector::new(baseline, self.sensitivity)))
     }
 

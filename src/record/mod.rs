@@ -3,6 +3,7 @@
 //! What it has counted as recorded is with the operating system, and survives a kill. A second
 //! thread has it written to the disk, so that a slow disk does not hold frames back in the queue.
 
+mod schema;
 mod segment;
 
 use std::fs::File;
@@ -13,7 +14,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::error::{Error, InFile, Result};
-use crate::event::Encoded;
+use crate::event::{Encoded, Event};
 use crate::formats::recording::Manifest;
 use crate::queue::{self, WhenFull};
 use crate::threads;
@@ -49,6 +50,8 @@ pub enum Entry {
     },
     /// An event.
     Event(Arc<Encoded>),
+    /// Sums in each cell.
+    Sums(Message),
 }
 
 impl Entry {
@@ -56,6 +59,7 @@ impl Entry {
         match self {
             Self::Frame { message, .. } => message.bytes().len(),
             Self::Event(encoded) => encoded.json.len(),
+            Self::Sums(message) => message.bytes().len(),
         }
     }
 
@@ -284,6 +288,11 @@ impl Writer {
     fn write(&mut self, entry: &Entry, time: u64) -> mcap::McapResult<()> {
         if self.segment.is_none() && self.retry_at.is_none_or(|time| time <= Instant::now()) {
             self.open_segment()?;
+        }
+        if let Entry::Event(encoded) = entry
+            && let Event::Control(control) = &encoded.event
+        {
+            self.preamble.manifest.follow(&control.command);
         }
         let Some(segment) = &mut self.segment else { return Ok(()) };
         segment.write(entry, time)?;

@@ -11,7 +11,7 @@ use mcap::records::{MessageHeader, Metadata};
 use mcap::write::NoSeek;
 use mcap::{Attachment, McapResult, WriteOptions, Writer};
 
-use super::{Entry, Preamble};
+use super::{Entry, Preamble, schema};
 use crate::event::Event;
 use crate::formats::recording::{MANIFEST, Manifest};
 
@@ -24,6 +24,7 @@ pub(super) struct Segment {
     /// For syncing, from another thread.
     pub file: Arc<File>,
     event_channels: Vec<u16>,
+    sums_channel: u16,
     sequence: u32,
     bytes: usize,
     opened: Instant,
@@ -72,11 +73,18 @@ impl Segment {
                 )?;
             }
         }
-        let event_channels =
-            Event::KINDS.iter().map(|kind| writer.add_channel(0, &format!("events/{kind}"), "json", &BTreeMap::new()));
+        let event_channels = Event::KINDS.iter().map(|kind| {
+            let schema = writer.add_schema(
+                &format!("wakecast.{kind}"),
+                "jsonschema",
+                schema::of(kind).to_string().as_bytes(),
+            )?;
+            writer.add_channel(schema, &format!("events/{kind}"), "json", &BTreeMap::new())
+        });
         let event_channels = event_channels.collect::<McapResult<_>>()?;
+        let sums_channel = writer.add_channel(0, "sums", "wkc1", &BTreeMap::new())?;
         writer.flush()?;
-        Ok(Self { writer, file, event_channels, sequence: 0, bytes: 0, opened: Instant::now() })
+        Ok(Self { writer, file, event_channels, sums_channel, sequence: 0, bytes: 0, opened: Instant::now() })
     }
 
     /// MCAP's log time is the daemon's clock, and its publish time the sender's, where that fits.
@@ -85,6 +93,7 @@ impl Segment {
             Entry::Frame { source, rejected, message } => {
                 (Manifest::channel_id(*source, *rejected), message.time(), message.bytes())
             }
+            Entry::Sums(message) => (self.sums_channel, f64::NAN, message.bytes()),
             Entry::Event(encoded) => {
                 (self.event_channels[encoded.event.kind_index()], f64::NAN, encoded.json.as_bytes())
             }

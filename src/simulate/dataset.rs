@@ -61,5 +61,5 @@ fn write_run(
     let (x, half) = ([-lead_in, spacing * (columns - 1) as f64 - lead_in], spacing * (rows - 1) as f64 / 2.0);
     let sensors = Vec::from_iter((!positions.is_empty()).then(|| (ACTUATOR.into(), positions, "m".into())));
     let placement = Some((Extent { x, y: [-half, half] }, Length::SI));
-    writer.finish(Extras { series: Vec::new(), sensors, placement, view: Some(setup.view) }).in_file(path)
+    writer.finish(Extras { series: Vec::new(), sensors, placement, view: Some(setup.view), run: None }).in_file(path)
 }

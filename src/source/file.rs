@@ -14,8 +14,8 @@ impl FileSource {
     /// Starts reading.
     pub fn start(trajectories: Vec<Trajectory>, sink: Sink) -> Result<Self> {
         let reader = Background::spawn("file", move |stopped| {
-            let hand_on = |message, sensors| {
-                sink(Arrival::Joined(message, sensors));
+            let hand_on = |item| {
+                sink(Arrival::Stored(item));
                 if stopped() { Err(Error::Interrupted) } else { Ok(()) }
             };
             let notes =

@@ -5,6 +5,8 @@
 //! the sink may take as long as it likes.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
@@ -23,9 +25,9 @@ const LEAST_PAUSE: Duration = Duration::from_millis(10);
 const LISTING_SHARE: u32 = 5;
 /// A missing number is waited for until files have come only in their order for this long.
 const HOLE_PATIENCE: Duration = Duration::from_millis(700);
-/// A file that may lack its end is taken once it has not changed for this long...
+/// A file that may lack its end, like the one before it, is taken once it has not changed for this long...
 const SETTLED: Duration = Duration::from_millis(300);
-/// ...and one that cannot be read is reported after this long.
+/// ...and any other after this long, which is also when one that cannot be read is reported.
 const GIVE_UP: Duration = Duration::from_secs(2);
 /// Files are parsed side by side, about this many cells at a time.
 const BATCH_CELLS: usize = 1 << 18;
@@ -79,7 +81,10 @@ impl FolderSource {
                 unplaced: Vec::new(),
                 numbering: None,
                 pending: BTreeMap::new(),
+                taken: BTreeMap::new(),
+                overwritten: None,
                 last: None,
+                last_was_whole: true,
                 disorder: Instant::now(),
                 noted: false,
             };
@@ -129,6 +134,16 @@ struct Pending {
     reported: bool,
 }
 
+struct Taken {
+    name: String,
+    stamp: Stamp,
+    fingerprint: u32,
+}
+
+fn stamp_of(path: &Path) -> Stamp {
+    std::fs::metadata(path).ok().map(|file| (file.len(), file.modified().ok()))
+}
+
 struct Follower {
     following: Following,
     sink: Sink,
@@ -140,7 +155,12 @@ struct Follower {
     unplaced: Vec<String>,
     numbering: Option<Numbering>,
     pending: BTreeMap<Place, Pending>,
+    /// The files that have been handed on, as they were then.
+    taken: BTreeMap<Place, Taken>,
+    /// The latest of them that was found written anew.
+    overwritten: Option<Place>,
     last: Option<Place>,
+    last_was_whole: bool,
     /// When a file last came out of its order.
     disorder: Instant,
     /// Whether files of other names have been mentioned.
@@ -168,12 +188,25 @@ impl Follower {
         // A name that has gone and comes again is a new acquisition's.
         self.known.retain(|_, listing| *listing == self.listings);
         self.unplaced.retain(|name| self.known.contains_key(name));
+        self.taken.retain(|_, file| self.known.contains_key(&file.name));
         if self.numbering.is_none() || self.known.len() == self.unplaced.len() && self.pending.is_empty() {
             self.numbering = Numbering::find(self.unplaced.iter().map(String::as_str))
                 .map_err(|cause| Link::Garbled(format!("{folder}: {cause}")))?;
         }
         let Some(numbering) = &self.numbering else { return Ok(()) };
         let mut placed = Vec::new();
+        // A new acquisition may write over the old files, from the first on.
+        let later = self.overwritten.clone().map_or(Bound::Unbounded, Bound::Excluded);
+        for start in [later, Bound::Unbounded] {
+            let is_changed = |(place, file): &(&Place, &Taken)| {
+                self.pending.contains_key(place)
+                    || stamp_of(&self.following.selection.folder.join(&file.name)) != file.stamp
+            };
+            for (place, file) in self.taken.range((start, Bound::Unbounded)).take_while(is_changed) {
+                placed.extend((!self.pending.contains_key(place)).then(|| (place.clone(), file.name.clone())));
+                self.overwritten = Some(place.clone());
+            }
+        }
         for name in self.unplaced.drain(..) {
             match numbering.place(&name) {
                 Some(place) => placed.push((place, name)),
@@ -210,8 +243,9 @@ impl Follower {
             let follows = self.last.as_ref().is_some_and(|last| last.0 == run && last.1 + 1 == number);
             let (file, is_due) = (entry.get_mut(), follows || hurry || self.disorder.elapsed() > HOLE_PATIENCE);
             let Some((_, since)) = file.tried.filter(|_| is_due) else { break };
+            let patience = if self.last_was_whole && !hurry { GIVE_UP } else { SETTLED };
             match &file.outcome {
-                Some(Ok((_, whole))) if *whole || since.elapsed() > SETTLED || hurry && more => {}
+                Some(Ok((_, whole))) if *whole || since.elapsed() > patience || hurry && more => {}
                 Some(Err(error)) if since.elapsed() > GIVE_UP || hurry => {
                     if !std::mem::replace(&mut file.reported, true) {
                         (self.sink)(Arrival::Bad(BadMessage::File(error.to_string())));
@@ -227,12 +261,17 @@ impl Follower {
                 }
                 _ => break,
             }
-            entry
-                .remove()
-                .outcome
-                .into_iter()
-                .flatten()
-                .for_each(|(message, _)| (self.sink)(Arrival::Message(message)));
+            let (place, Pending { name, tried, outcome, .. }) = entry.remove_entry();
+            let frame = outcome.and_then(Result::ok);
+            let fingerprint = frame.as_ref().map_or(0, |(message, _)| message.fingerprint());
+            let before =
+                self.taken.insert(place, Taken { name, stamp: tried.and_then(|(stamp, _)| stamp), fingerprint });
+            if let Some((message, whole)) =
+                frame.filter(|_| before.is_none_or(|before| before.fingerprint != fingerprint))
+            {
+                self.last_was_whole = whole;
+                (self.sink)(Arrival::Message(message));
+            }
             self.last = Some((run, number));
         }
         self.pending.len() < before
@@ -243,7 +282,7 @@ impl Pending {
     /// Reads the file, unless it is as it was.
     fn attempt(&mut self, Following { selection, columns, channels, measured, .. }: &Following, number: i64) {
         let path = selection.folder.join(&self.name);
-        let stamp = std::fs::metadata(&path).ok().map(|file| (file.len(), file.modified().ok()));
+        let stamp = stamp_of(&path);
         let is_same = self.tried.is_some_and(|(before, _)| before == stamp);
         // A writer may hold it locked, and a share may be late to show its new size.
         if is_same && matches!(self.outcome, Some(Ok(_))) {

@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 pub use self::zenoh::ZenohSource;
 use crate::error::Result;
+use crate::formats::Stored;
 use crate::wire::{BadMessage, Message};
 pub use file::FileSource;
 pub use folder::{FolderSource, Following};
@@ -21,8 +22,8 @@ pub use tcp::TcpSource;
 pub enum Arrival {
     /// A well-formed message.
     Message(Message),
-    /// A stored one, and the values of the sensors that were stored with it.
-    Joined(Message, Vec<f32>),
+    /// A stored one, or a stored command.
+    Stored(Stored),
     /// Something that a user should know.
     Note(String),
     /// A message that is not well-formed.

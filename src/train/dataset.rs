@@ -7,8 +7,9 @@ use std::sync::{Mutex, PoisonError};
 
 use tempfile::SpooledTempFile;
 
+use crate::control::Command;
 use crate::error::{Error, InFile, Result};
-use crate::formats::{Benchmark, Trajectory};
+use crate::formats::{Benchmark, Stored, Trajectory};
 use crate::frame::{Break, Clip, clip_plane};
 use crate::model::Task;
 use crate::monitor::{Binding, Feed, Feeder, adapt_stored};
@@ -32,7 +33,8 @@ pub(super) struct Stretch {
     offset: u64,
 }
 
-/// One trajectory, bound to the task.
+/// One trajectory, or one named run of a recording, bound to the task.
+#[derive(Clone)]
 pub(super) struct Origin {
     pub run: String,
     pub benchmark: Option<Benchmark>,
@@ -125,8 +127,8 @@ impl Dataset {
             frames: Mutex::new(tempfile::spooled_tempfile_in(cache.memory_bytes, &cache.folder)),
         };
         for (trajectory, binding, origin) in bound {
-            dataset.append(&trajectory, &binding, &cache.folder, &mut progress)?;
             dataset.origins.push(origin);
+            dataset.append(&trajectory, binding, &cache.folder, &mut progress)?;
         }
         Ok(dataset)
     }
@@ -135,18 +137,22 @@ impl Dataset {
     fn append(
         &mut self,
         trajectory: &Trajectory,
-        binding: &Binding,
+        mut binding: Binding,
         folder: &Path,
         progress: &mut dyn FnMut() -> Result<()>,
     ) -> Result<()> {
         let file = self.frames.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let (mut feeder, mut place, mut broken) = (Feeder::new(binding), 0, true);
-        let mut store = |feeder: &mut Feeder| {
+        let (mut feeder, mut place, mut broken) = (Feeder::new(&binding), 0, true);
+        let mut store = |feeder: &mut Feeder, binding: &Binding, origin: usize| {
             while let Some(frame) = feeder.pop() {
                 let usable = binding.is_usable(&frame.item.field);
-                if usable && (broken || frame.after != Break::None) {
+                if usable
+                    && (broken
+                        || frame.after != Break::None
+                        || self.stretches.last().is_some_and(|last| last.origin != origin))
+                {
                     self.stretches.push(Stretch {
-                        origin: self.origins.len(),
+                        origin,
                         first: place,
                         frames: 0,
                         offset: file.stream_position().in_file(folder)?,
@@ -162,12 +168,28 @@ impl Dataset {
             }
             Ok(())
         };
-        self.notes.extend(trajectory.read_joined(|message, sensors| {
-            feeder.push(message, &sensors).in_file(&trajectory.path)?;
-            store(&mut feeder).and_then(|()| progress())
+        let origins = &mut self.origins;
+        self.notes.extend(trajectory.read_joined(|item| match item {
+            Stored::Frame(message, sensors) => {
+                feeder.push(message, &sensors).in_file(&trajectory.path)?;
+                store(&mut feeder, &binding, origins.len() - 1).and_then(|()| progress())
+            }
+            Stored::Command(Command::Tare { channel, readings }) => {
+                feeder.tare(&channel, readings);
+                Ok(())
+            }
+            Stored::Command(command) => {
+                let Some(run) = command.next_run() else { return Ok(()) };
+                feeder.flush();
+                store(&mut feeder, &binding, origins.len() - 1)?;
+                binding = binding.in_run(run.as_ref());
+                let (run, inputs) = (run.map_or(trajectory.run.clone(), |run| run.name), binding.feeds.clone());
+                origins.push(Origin { run, inputs, ..origins[origins.len() - 1].clone() });
+                Ok(())
+            }
         })?);
         feeder.flush();
-        store(&mut feeder)
+        store(&mut feeder, &binding, origins.len() - 1)
     }
 
     pub(super) fn excerpt(&self, Place { stretch, start }: Place, frames: usize) -> Result<Excerpt<'_>> {

@@ -68,6 +68,11 @@ impl LineFormat {
                 self.columns.len()
             ));
         }
+        let labels = plain.split([',', ';', ' ', '\t']).filter_map(|word| Some(word.rsplit_once([':', '='])?.0));
+        let places = labels.filter_map(|label| self.columns.iter().position(|name| name.eq_ignore_ascii_case(label)));
+        if !places.is_sorted() {
+            return Err(format!("the labels in {:?} are not in the order of `columns`", shown()));
+        }
         let (mut time, mut readings) = (f64::NAN, Vec::new());
         for (word, name) in words.into_iter().zip(&self.columns).filter(|(_, name)| *name != "_") {
             let wrong = || format!("in {:?}, `{name}` is no number", shown());

@@ -36,6 +36,8 @@ fn record(parent: &Path, batches: &[Vec<Message>]) -> PathBuf {
         constants: Default::default(),
         sources: vec![stream],
         monitored: 0,
+        run: None,
+        scene: None,
     };
     let recorder = Recorder::start(parent, Preamble { manifest, rig_file: String::new() }, u64::MAX).unwrap();
     let mut count = 0;

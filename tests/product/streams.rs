@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use wakecast::formats::recording::Recording;
+use wakecast::formats::recording::{Item, Recording};
 use wakecast::frame::Grid;
 use wakecast::network::Endpoints;
 use wakecast::wire::{Layout, Message, SampleType};
@@ -168,7 +168,9 @@ fn a_wrapping_counter_and_a_stepped_clock_change_no_score_and_both_clocks_are_re
     let recording = Recording::open(Path::new(&daemon.recording)).unwrap();
     recording
         .read(|frame| {
-            clocks.push((frame.message.time(), frame.received as f64 / 1e9));
+            if let Item::Frame(frame) = frame {
+                clocks.push((frame.message.time(), frame.received as f64 / 1e9));
+            }
             Ok(())
         })
         .unwrap();

@@ -37,7 +37,7 @@ pub(super) fn rig(
     let (from, channels) = (|target| path_from(folder_of(path), target), &sample.stream.channels);
     let transport = match follows {
         _ if sample.grid.cells() == 1 => {
-            let columns = text(std::iter::once("frame").chain(channels.iter().map(String::as_str)).collect::<Vec<_>>());
+            let columns = text(sample.log_columns().map_or([&["frame".into()], &channels[..]].concat(), <[_]>::to_vec));
             format!(
                 "kind = \"serial\"\nport = \"/dev/ttyACM0\" # or COM3\ncolumns = {columns} # as the board prints them\n"
             )

@@ -2,17 +2,20 @@
 
 mod status;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::time::MissedTickBehavior;
 
+use super::controller::Controller;
 use super::intake::{Input, Tally};
 use super::machine::Machine;
 use super::outputs::Outputs;
 use super::watch::Watch;
 use super::worker::Worker;
 use crate::alert::{AlertKind, Latch};
+use crate::control::Command;
 use crate::error::{Error, Result};
 use crate::event::{Event, Summary};
 use crate::frame::Sequencer;
@@ -39,6 +42,13 @@ pub(super) struct Arrivals {
     pub stored: queue::Receiver<Input>,
 }
 
+/// What waits for the sensors' readings, or behind a frame that does.
+pub(super) enum Joined {
+    /// With the time of its arrival.
+    Frame(Arc<Message>, Instant),
+    Command(Command),
+}
+
 /// What is known about one source.
 pub(super) struct Watched {
     pub watch: Watch,
@@ -50,10 +60,14 @@ pub(super) struct Watched {
 
 pub(super) struct Run {
     monitor: Monitor,
-    joiner: Joiner<Arc<Message>>,
+    joiner: Joiner<Joined>,
     worker: Worker,
     sources: Vec<Watched>,
-    outputs: Outputs,
+    pub outputs: Outputs,
+    controller: Arc<Controller>,
+    /// When the last frame of each window that has no forecast yet arrived.
+    begun: VecDeque<(u64, Instant)>,
+    latency: Option<Duration>,
     /// Held for its count of drops.
     inputs: queue::Sender<Input>,
     started: Instant,
@@ -68,9 +82,9 @@ pub(super) struct Run {
 
 impl Run {
     pub fn new(
-        (monitor, joiner): (Monitor, Joiner<Arc<Message>>),
+        (monitor, joiner): (Monitor, Joiner<Joined>),
         worker: Worker,
-        sources: Vec<Watched>,
+        (sources, controller): (Vec<Watched>, Arc<Controller>),
         outputs: Outputs,
         inputs: queue::Sender<Input>,
         dt: Option<f64>,
@@ -82,6 +96,9 @@ impl Run {
             worker,
             sources,
             outputs,
+            controller,
+            begun: VecDeque::new(),
+            latency: None,
             inputs,
             started,
             last_score: None,
@@ -101,6 +118,8 @@ impl Run {
         mut sources: Vec<Box<dyn Source>>,
     ) -> Result<()> {
         let mut outcome = self.follow(stop, &mut arrivals, &mut sources).await;
+        // A command that came now would be acknowledged, and then perhaps not be recorded.
+        self.outputs.server.iter_mut().for_each(|server| server.stop());
         let deadline = tokio::time::Instant::now() + WIND_DOWN;
         for _ in 0..sources.iter().filter(|source| source.wind_down()).count() {
             outcome = outcome.and(self.follow(tokio::time::sleep_until(deadline), &mut arrivals, &mut sources).await);
@@ -144,7 +163,7 @@ impl Run {
             traffic: self.traffic(),
             findings,
         };
-        let outcome = outcome.and(self.keep_baseline());
+        let outcome = outcome.and(self.keep_baselines());
         outcome.and(self.outputs.finish(summary))
     }
 
@@ -186,13 +205,21 @@ impl Run {
 
     /// Gives the monitor the frames that have their sensors' values.
     fn feed_monitor(&mut self) {
-        while let Some((message, sensors)) = self.joiner.pop() {
-            self.push(message, &sensors);
+        while let Some((item, sensors)) = self.joiner.pop() {
+            match item {
+                Joined::Frame(message, arrived) => self.push(message, &sensors, arrived),
+                Joined::Command(command) => {
+                    self.monitor.obey(&command);
+                    self.show_status();
+                }
+            }
         }
     }
 
-    fn push(&mut self, message: Arc<Message>, sensors: &[f32]) {
+    fn push(&mut self, message: Arc<Message>, sensors: &[f32], arrived: Instant) {
+        let before = self.monitor.windows_begun();
         self.monitor.push(Arc::unwrap_or_clone(message), sensors).expect("the intake has checked the shape");
+        self.begun.extend((before..self.monitor.windows_begun()).map(|id| (id + 1, arrived)));
     }
 
     /// Returns the outcome of the run if this input ends it.
@@ -200,7 +227,17 @@ impl Run {
         let now = Instant::now();
         let events =
             match input {
-                Input::Frame(index, message, stored) => {
+                Input::Command(command, event) => {
+                    if let Command::Tare { channel, readings } = &command {
+                        self.joiner.tare(channel, *readings);
+                    }
+                    self.outputs.announce(event);
+                    self.joiner.between_frames(Joined::Command(command));
+                    self.feed_monitor();
+                    Vec::new()
+                }
+                Input::Frame(index, message, stored, arrived) => {
+                    self.outputs.board.iter().for_each(|board| board.reading(index, &message));
                     let (source, number) = (&mut self.sources[index], message.number());
                     let events = source.watch.frame(number, now);
                     if let Some(sequencer) = &mut source.sequencer {
@@ -213,8 +250,8 @@ impl Run {
                         }
                         self.clock_check.iter_mut().for_each(|(_, times)| times.push(message.time()));
                         match stored.is_empty() {
-                            true => self.joiner.frame((number, message.time()), message),
-                            false => self.push(message, &stored),
+                            true => self.joiner.frame((number, message.time()), Joined::Frame(message, arrived)),
+                            false => self.push(message, &stored, arrived),
                         }
                     }
                     self.feed_monitor();
@@ -239,6 +276,10 @@ impl Run {
         if let (Ok(clip), Some(publisher)) = (&forecast.clip, self.outputs.publisher()) {
             publisher.forecast(forecast.frame, clip.clone());
         }
+        while self.begun.pop_front_if(|(id, _)| *id < forecast.id).is_some() {}
+        if let Some(latency) = self.begun.pop_front().map(|(_, arrived)| arrived.elapsed()) {
+            self.latency = Some((self.latency.unwrap_or(latency) * 7 + latency) / 8);
+        }
         let fault = forecast
             .clip
             .as_ref()
@@ -253,9 +294,8 @@ impl Run {
 
     fn advance(&mut self) {
         self.worker.feed(|| self.monitor.next_request());
-        while let Some(score) = self.monitor.next_score() {
+        while self.monitor.next_window(|score, window| self.outputs.window(score, window)).is_some() {
             self.last_score = Some(Instant::now());
-            self.outputs.emit(Event::Score(score));
         }
         while let Some(word) = self.monitor.next_word() {
             self.outputs.emit(match word {

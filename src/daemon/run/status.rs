@@ -1,5 +1,6 @@
 //! What a run says of itself, twice a second and at its end.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
@@ -42,7 +43,11 @@ impl Run {
             self.outputs.emit(Event::Notice { message });
         }
 
-        let fault = self.monitor.starvation();
+        let mismatch = self.joiner.mismatch().map(|(source, ahead)| {
+            let name = &traffic.sources[source].name;
+            format!("the count or time of {name} is about {ahead:+.1} from the frames', so they get no reading; set its `join_offset`")
+        });
+        let fault = mismatch.or_else(|| self.monitor.starvation());
         let alert = self.starving.update(AlertKind::Data, self.latest_frame(), fault, "frames make windows again");
         alert.into_iter().for_each(|alert| self.outputs.emit(Event::Alert(alert)));
         if let Some((dt, times)) = self.clock_check.take_if(|(_, times)| times.len() >= FRAMES_FOR_TIME_STEP)
@@ -52,22 +57,35 @@ impl Run {
             self.outputs.emit(Event::Notice { message });
         }
 
+        self.outputs.emit(self.status(now));
+    }
+
+    /// Brings the page up to date between two ticks.
+    pub fn show_status(&self) {
+        self.outputs.board.iter().for_each(|board| board.status(&Arc::new(self.status(Instant::now()).encode())));
+    }
+
+    fn status(&self, now: Instant) -> Event {
         let (windows, errors, recent) = self.monitor.progress();
         let status = Status {
+            run: self.monitor.run().cloned(),
+            paused_minutes: self.controller.mind_pause(now),
+            alerts: self.outputs.episodes.clone(),
+            latency_ms: self.latency.map(|latency| latency.as_secs_f64() * 1e3),
             state: self.health(),
             baseline: self.baseline(),
             disk_minutes: self.machine.disk_minutes,
             seconds: (now - self.started).as_secs_f64(),
             seconds_since_score: self.last_score.map(|time| (now - time).as_secs_f64()),
             forecast_ms: self.worker.forecast_time.as_secs_f64() * 1e3,
-            traffic,
+            traffic: self.traffic(),
             frames_lost: self.sequence().frames_lost,
             windows,
             windows_skipped: self.monitor.counts().0.windows_skipped,
             errors,
             recent,
         };
-        self.outputs.emit(Event::Status(Box::new(status)));
+        Event::Status(Box::new(status))
     }
 
     /// Of the source that feeds the model.
@@ -79,18 +97,20 @@ impl Run {
         self.monitor.sentinel().map(Sentinel::status).unwrap_or_default()
     }
 
-    /// A baseline that this run has learnt goes beside its recording, for the next run to name.
-    pub(super) fn keep_baseline(&self) -> Result<()> {
-        match (self.monitor.sentinel().and_then(Sentinel::learnt), &self.outputs.recorder) {
-            (Some(baseline), Some(recorder)) if recorder.fault().is_none() => {
-                baseline.save(&recorder.folder.join("baseline.json"))
-            }
-            _ => Ok(()),
-        }
+    /// The baselines that this run has learnt go beside its recording, for the next run to name.
+    pub(super) fn keep_baselines(&self) -> Result<()> {
+        let Some(recorder) = self.outputs.recorder.as_ref().filter(|recorder| recorder.fault().is_none()) else {
+            return Ok(());
+        };
+        self.monitor.sentinel().into_iter().flat_map(Sentinel::learnt).try_for_each(|(count, baseline)| {
+            let name = if *count == 1 { "baseline.json".into() } else { format!("baseline-{count}.json") };
+            baseline.save(&recorder.folder.join(name))
+        })
     }
 
     pub(super) fn health(&self) -> Health {
         let (sources, watched) = (self.sources.iter().map(|source| source.watch.episodes()), self.monitor.sentinel());
+        let watched = watched.filter(|_| !self.monitor.is_paused());
         let is_open = |kind| watched.is_some_and(|sentinel| sentinel.is_open(kind)) || self.machine.is_open(kind);
         let unusable =
             sources.clone().any(|(_, bad)| bad) || self.starving.is_raised() || self.model_failing.is_raised();
@@ -101,6 +121,7 @@ impl Run {
             (is_open(AlertKind::NoSkill), Health::NoSkill),
             (is_open(AlertKind::Disk), Health::Disk),
             (is_open(AlertKind::Lag), Health::Lagging),
+            (self.monitor.is_paused(), Health::Paused),
             (self.baseline().learning.is_some(), Health::Learning),
             (self.last_score.is_none(), Health::Waiting),
         ];
@@ -137,6 +158,7 @@ impl Run {
                 recorder: recorder.map_or(0, |recorder| recorder.inlet.dropped()),
                 monitor: self.inputs.dropped(),
                 publisher: self.outputs.publisher().map_or(0, |publisher| publisher.dropped()),
+                viewers: self.outputs.server.as_ref().map_or(0, |server| server.refused()),
                 notifications: self.outputs.notifier.dropped(),
                 output: self.outputs.viewer.dropped(),
             },

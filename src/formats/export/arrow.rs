@@ -37,14 +37,14 @@ pub(super) struct ArrowStretch {
 impl ArrowStretch {
     pub fn new(
         path: &Path,
-        Description { stream, names, constants, layout }: Description,
+        Description { stream, names, manifest, layout }: Description,
         index: usize,
     ) -> Result<Self> {
         let calibrator = Calibrator::new(&stream.calibration.clone().unwrap_or_default(), &names, layout.grid)?;
         let channels = names.iter().map(|name| (arrow_column(name).to_owned(), Vec::new())).collect();
         Ok(Self {
             path: path.to_owned(),
-            sim_id: sim_id(constants, index),
+            sim_id: sim_id(&manifest.parameters(), index),
             grid: calibrator.geometry.grid,
             calibrator,
             channels,
@@ -108,13 +108,13 @@ pub(super) fn write_index(folder: &Path, manifest: &Manifest, files: &[Exported]
             } else {
                 manifest.horizon.max(1)
             });
-            entries.extend(starts.map(|start| json!({"sim_id": sim_id(&manifest.constants, index), "time_id": start})));
+            entries.extend(starts.map(|start| json!({"sim_id": sim_id(&file.parameters, index), "time_id": start})));
             before += file.frames;
         }
         write(subset.index_path(folder, Part::Real), entries.into())?;
     }
     let all: BTreeMap<_, _> =
-        (0..files.len()).map(|index| (sim_id(&manifest.constants, index), &manifest.constants)).collect();
+        files.iter().enumerate().map(|(index, file)| (sim_id(&file.parameters, index), &file.parameters)).collect();
     for (name, points) in [("remain", json!(all)), ("in_dist_test", json!({})), ("out_dist_test", json!({}))] {
         write(folder.join(format!("{name}_params_real.json")), points)?;
     }

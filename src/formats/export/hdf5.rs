@@ -15,7 +15,7 @@ pub(super) struct Hdf5Stretch {
 impl Hdf5Stretch {
     pub fn create(
         path: &Path,
-        Description { stream, names, constants, layout }: Description,
+        Description { stream, names, manifest, layout }: Description,
     ) -> rust_hdf5::Result<Self> {
         let stream = Stream { channels: names, ..stream.clone() };
         let unit = |name: &String| stream.units.get(name).map_or("unknown", String::as_str).to_owned();
@@ -27,8 +27,13 @@ impl Hdf5Stretch {
             .filter(|measured| measured.grid() == Some(layout.grid));
         let placement =
             measured.and_then(|measured| Some((Extent { x: measured.x?, y: measured.y? }, measured.length_unit?)));
-        let extras = Extras { sensors, placement, ..Extras::default() };
-        Ok(Self { writer: Hdf5Writer::create(path, &stream, constants, layout)?, received: Vec::new(), extras })
+        let extras =
+            Extras { sensors, placement, run: manifest.run.as_ref().map(|run| run.name.clone()), ..Extras::default() };
+        Ok(Self {
+            writer: Hdf5Writer::create(path, &stream, &manifest.parameters(), layout)?,
+            received: Vec::new(),
+            extras,
+        })
     }
 }
 

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use tempfile::TempPath;
 
-use super::Stream;
-use super::recording::{Recorded, Recording};
+use super::recording::{Manifest, Recorded, Recording};
+use super::{Stored, Stream};
 use crate::error::{Error, InFile, Result};
 use crate::files::{commit, temporary_beside};
 use crate::frame::{Break, Delivered, Sequencer, default_channel_names};
@@ -37,13 +37,17 @@ pub struct Exported {
     pub first_frame: i64,
     /// How many it holds.
     pub frames: usize,
+    /// The named run that they belong to.
+    pub run: Option<String>,
+    /// The model's constants, and that run's operating point.
+    pub parameters: BTreeMap<String, f32>,
 }
 
 /// What a stretch's frames are.
 struct Description<'a> {
     stream: &'a Stream,
     names: Vec<String>,
-    constants: &'a BTreeMap<String, f32>,
+    manifest: &'a Manifest,
     layout: wire::Layout,
 }
 
@@ -68,19 +72,17 @@ pub fn export(
     (layout, rejected): (Layout, bool),
     mut progress: impl FnMut(),
 ) -> Result<(Vec<Exported>, Vec<String>)> {
-    let (manifest, constants) = (&recording.manifest, &recording.manifest.constants);
+    let manifest = &recording.manifest;
     let mut streams = manifest.sources.clone();
     streams[manifest.monitored].sensors = if rejected { Vec::new() } else { recording.joiner()?.1 };
     for stream in &manifest.sources {
-        let unit = |name: &String| {
-            Some((name.clone(), stream.calibration.clone().unwrap_or_default().unit_of(name, stream.units.get(name))?))
-        };
+        let unit = |name: &String| Some((name.clone(), stream.calibrated_unit(name)?));
         let main = &mut streams[manifest.monitored];
         main.units.extend(main.sensors.iter().filter(|name| stream.channels.contains(name)).filter_map(unit));
     }
     let sources = streams.iter().map(|stream| SourceExport {
         stream,
-        constants,
+        manifest: manifest.clone(),
         folder,
         layout,
         rejected,
@@ -93,22 +95,30 @@ pub fn export(
     if let Some(earlier) = sources.iter().map(|source| source.path(0)).find(|path| path.exists()) {
         return Err(Error::file(&earlier, "exists already; export to another folder, or remove the earlier export"));
     }
-    let mut misfits = 0;
-    let mut notes = recording.read_joined(|frame, sensors| {
+    let (mut misfits, mut unjoined) = (0, streams[manifest.monitored].sensors.iter().map(Some).collect::<Vec<_>>());
+    let mut notes = recording.read_joined(|item| {
+        let (frame, sensors) = match item {
+            Stored::Frame(frame, sensors) => (frame, sensors),
+            Stored::Command(command) if command.next_run().is_none() => return Ok(()),
+            Stored::Command(command) => {
+                return sources
+                    .iter_mut()
+                    .try_for_each(|source| source.end_stretch().map(|()| source.manifest.follow(&command)));
+            }
+        };
         if frame.rejected != rejected || layout == Layout::Arrow && frame.source != manifest.monitored {
             misfits += usize::from(frame.rejected && !rejected);
             return Ok(());
         }
         progress();
+        unjoined.iter_mut().zip(&sensors).filter(|(_, value)| !value.is_nan()).for_each(|(name, _)| *name = None);
         let source = &mut sources[frame.source];
         source.sequencer.push(frame.message.number(), frame.message.fingerprint(), (frame, sensors));
         source.drain()
     })?;
     let mut files = Vec::new();
     for mut source in sources {
-        source.sequencer.flush();
-        source.drain()?;
-        source.close()?;
+        source.end_stretch()?;
         let counts = source.sequencer.counts();
         if counts.frames_duplicated + counts.frames_stray > 0 {
             let (name, repeated, stray) = (&source.stream.name, counts.frames_duplicated, counts.frames_stray);
@@ -118,6 +128,12 @@ pub fn export(
         }
         files.append(&mut source.files);
     }
+    notes.extend(
+        unjoined
+            .into_iter()
+            .flatten()
+            .map(|name| format!("no frame has a reading of {name}; check its source's `join` and `join_offset`")),
+    );
     if misfits > 0 {
         notes.push(format!("left out {misfits} frames that did not fit the rig; `--rejected` exports those"));
     }
@@ -129,7 +145,8 @@ pub fn export(
 
 struct SourceExport<'a> {
     stream: &'a Stream,
-    constants: &'a BTreeMap<String, f32>,
+    /// As of the latest command.
+    manifest: Manifest,
     folder: &'a Path,
     layout: Layout,
     rejected: bool,
@@ -157,6 +174,12 @@ impl SourceExport<'_> {
         }
     }
 
+    fn end_stretch(&mut self) -> Result<()> {
+        self.sequencer.flush();
+        self.drain()?;
+        self.close()
+    }
+
     fn drain(&mut self) -> Result<()> {
         while let Some(frame) = self.sequencer.pop() {
             let layout = frame.item.0.message.layout();
@@ -181,13 +204,19 @@ impl SourceExport<'_> {
             default_channel_names(layout.channels)
         };
         let (description, temporary) =
-            (Description { stream, names, constants: self.constants, layout }, temporary_beside(&path)?);
+            (Description { stream, names, manifest: &self.manifest, layout }, temporary_beside(&path)?);
         let stretch: Box<dyn Stretch> = match self.layout {
             Layout::Hdf5 => Box::new(hdf5::Hdf5Stretch::create(&temporary, description).in_file(&path)?),
             Layout::Arrow => Box::new(arrow::ArrowStretch::new(&temporary, description, self.files.len())?),
         };
-        let exported =
-            Exported { path: path.display().to_string(), source: stream.name.clone(), first_frame, frames: 0 };
+        let exported = Exported {
+            path: path.display().to_string(),
+            source: stream.name.clone(),
+            first_frame,
+            frames: 0,
+            run: self.manifest.run.as_ref().map(|run| run.name.clone()),
+            parameters: self.manifest.parameters(),
+        };
         Ok(Open { stretch, layout, exported, temporary })
     }
 

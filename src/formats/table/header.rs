@@ -77,11 +77,25 @@ impl Heading {
         }
     }
 
-    /// Where a file has both, physical units go before pixels, and those before bare indices.
-    fn rank(&self) -> u8 {
-        self.unit
-            .as_ref()
-            .map_or(0, |unit| if unit.parse::<Velocity>().is_ok_and(|unit| unit.needs().0) { 1 } else { 2 })
+    /// Where a file has both, physical units go before pixels, and those before bare indices. Then `Vy` goes before
+    /// `V`, which may be the speed, and that before a displacement.
+    fn rank(&self) -> [u8; 2] {
+        let in_pixels = |unit: &String| unit.parse::<Velocity>().is_ok_and(|unit| unit.needs().0);
+        let name = self.name.to_lowercase();
+        let of_name = if name.starts_with('d') { 0 } else { 1 + u8::from(name.ends_with(['x', 'y', 'z'])) };
+        [self.unit.as_ref().map_or(0, |unit| if in_pixels(unit) { 1 } else { 2 }), of_name]
+    }
+}
+
+/// The column that has this role, if one does.
+fn column_for(headings: &[Heading], role: &str) -> Result<Option<usize>> {
+    let candidates = || (0..headings.len()).filter(|&column| headings[column].role() == role);
+    let best = candidates().map(|column| headings[column].rank()).max();
+    match candidates().filter(|&column| Some(headings[column].rank()) == best).collect::<Vec<_>>()[..] {
+        [first, second, ..] => {
+            bail!("both {:?} and {:?} could be {role}; {MAP_ADVICE}", headings[first].text, headings[second].text)
+        }
+        ref one => Ok(one.first().copied()),
     }
 }
 
@@ -209,7 +223,14 @@ fn plain_headings(text: &Text) -> Option<Vec<Heading>> {
         };
         let own = Some(ways[0].clone())
             .filter(|names| text.separator != Separator::Blank && names.len() > text.first_row.len());
-        ways.into_iter().find(fits).or(own).map(|names| names.into_iter().map(Heading::new).collect::<Vec<_>>())
+        // pandas and R give their column of row numbers no name.
+        let indexed = Some([&[""], &ways[0][..]].concat()).filter(|names| {
+            !names.get(1).is_none_or(|first| first.is_empty()) && text.starts_with_row_numbers(names.len())
+        });
+        indexed
+            .or(ways.into_iter().find(fits))
+            .or(own)
+            .map(|names| names.into_iter().map(Heading::new).collect::<Vec<_>>())
     };
     let mut lines = text.header.iter().rev().map(|line| split(line));
     let last = lines.next()?;
@@ -262,10 +283,7 @@ impl Header {
                 });
                 found.map(Some).ok_or_else(|| Error::Invalid(format!("it has no column {name:?}, only {}", listed())))
             }
-            None => Ok((0..headings.len())
-                .rev()
-                .filter(|&column| headings[column].role() == role)
-                .max_by_key(|&column| headings[column].rank())),
+            None => column_for(&headings, role),
         };
         let position = find("x")?.zip(find("y")?).map(<[usize; 2]>::from);
         let others =
@@ -280,23 +298,25 @@ impl Header {
             None if is_named
                 && points.is_none()
                 && !(has("u") && has("v"))
-                && headings.len() == text.first_row.len() =>
+                && headings.len() >= text.first_row.len() =>
             {
                 let name = |heading: &Heading| {
                     if heading.text.contains(['[', '(']) { heading.name.clone() } else { heading.text.clone() }
                 };
                 channels = headings.iter().map(name).zip(0..).collect();
                 // A column of words, such as a remark, is no sensor. One word in a column of numbers is a fault.
-                channels.retain(|(_, column)| text.has_numbers_in(*column));
+                channels.retain(|(name, column)| !name.is_empty() && text.has_numbers_in(*column));
             }
             _ if is_named => bail!("x, y, u and v are not all among its columns ({}); {MAP_ADVICE}", listed()),
             _ => bail!("its {} columns have no names; {MAP_ADVICE}", text.first_row.len()),
         }
 
         let flag = |(column, heading): (usize, &Heading)| match heading.role().as_str() {
-            "isvalid" | "vectortype" | "typevector" | "chc" => Some((column, Flag::ValidFrom(f64::MIN_POSITIVE))),
+            "valid" | "isvalid" | "vectortype" | "typevector" | "chc" => {
+                Some((column, Flag::ValidFrom(f64::MIN_POSITIVE)))
+            }
             "flag" if ["PIVview", "Tecplot"].contains(&format) => Some((column, Flag::ValidFrom(3.0))),
-            "flag" | "flags" | "mask" | "status" => Some((column, Flag::Invalid)),
+            "flag" | "flags" | "mask" | "masked" | "invalid" | "outlier" | "status" => Some((column, Flag::Invalid)),
             _ => None,
         };
         let mut flags = Vec::new();

@@ -52,6 +52,8 @@ pub struct Picture {
 /// A row of sensors at each time.
 #[derive(Debug, Clone)]
 pub struct Series {
+    /// The name of every column: that of a sensor, of a clock, or `_`.
+    pub columns: Vec<String>,
     /// Their names.
     pub channels: Vec<String>,
     /// The units that the header gives.
@@ -110,6 +112,8 @@ fn field(text: &Text, header: Header, [x, y]: [usize; 2]) -> Result<Picture> {
             samples[cell as usize * values.len() + channel] = value.to_le_bytes();
         }
     }
+    let is_blank = !header.flags.is_empty() && !rejected.contains(&false);
+    let blank = is_blank.then(|| "every vector is marked as bad; if they are not, say what its marks mean by `[columns] valid` or `invalid` in a calibration".into());
     let Header { length_unit, velocity_unit, format, remark, channels, .. } = header;
     let measured = Measured {
         grid: Some([rows, columns]),
@@ -126,13 +130,19 @@ fn field(text: &Text, header: Header, [x, y]: [usize; 2]) -> Result<Picture> {
         measured,
         format,
         whole,
-        remark,
+        remark: remark.or(blank),
     })
 }
 
 fn series(text: &Text, header: &Header) -> Result<Series> {
-    let mut series =
-        Series { channels: Vec::new(), units: BTreeMap::new(), values: Vec::new(), numbers: None, times: None };
+    let mut series = Series {
+        columns: vec!["_".into(); header.units.len()],
+        channels: Vec::new(),
+        units: BTreeMap::new(),
+        values: Vec::new(),
+        numbers: None,
+        times: None,
+    };
     let wanted: Vec<_> = header.channels.iter().map(|(_, column)| *column).collect();
     let table = text.columns(&wanted, wanted.len())?;
     let is_plane =
@@ -145,7 +155,9 @@ fn series(text: &Text, header: &Header) -> Result<Series> {
     }
     for ((name, column), values) in header.channels.iter().zip(table) {
         let unit = header.units[*column].as_deref();
-        match unit.and_then(|unit| Clock::named(&format!("{name}_{unit}"))).or(Clock::named(name)) {
+        let timed = unit.map(|unit| format!("{name}_{unit}")).filter(|timed| Clock::named(timed).is_some());
+        series.columns[*column] = timed.unwrap_or(name.clone());
+        match Clock::named(&series.columns[*column]) {
             Some(Clock::Counter) => series.numbers = Some(values),
             Some(Clock::Time(seconds)) => series.times = Some(values.iter().map(|time| time * seconds).collect()),
             None => {

@@ -12,7 +12,8 @@ const MAX_HEADER_LINES: usize = 1000;
 const NOT_A_NUMBER: [&str; 11] =
     ["", "-", "nan(ind)", "nan(snan)", "1.#ind", "1.#ind00", "1.#qnan", "1.#qnan0", "1.#inf", "n/a", "na"];
 
-const SPREADSHEET_ERRORS: [&str; 6] = ["#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?"];
+const SPREADSHEET_ERRORS: [&str; 9] =
+    ["#n/a", "#nv", "#wert!", "#zahl!", "#div/0!", "#value!", "#num!", "#ref!", "#name?"];
 
 /// What stands between the fields.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -135,6 +136,20 @@ impl<'a> Text<'a> {
         rows.any(|line| self.separator.fields(&line).get(column).is_some_and(|field| number(field).is_some()))
     }
 
+    /// Whether the widest rows have `width` fields, of which the first counts them from 0 or 1.
+    pub fn starts_with_row_numbers(&self, width: usize) -> bool {
+        let first = self.first_row[0].parse().unwrap_or(usize::MAX);
+        let rows = || {
+            self.rows(self.body.as_bytes())
+                .map(|(_, line)| self.separator.fields(str::from_utf8(line).unwrap_or_default()))
+        };
+        first <= 1
+            && rows().take(100).map(|fields| fields.len()).max() == Some(width)
+            && rows()
+                .zip(first..)
+                .all(|(fields, number)| fields.first().is_some_and(|field| field.parse() == Ok(number)))
+    }
+
     /// An error about the row with this index, if there is one.
     pub fn at_row(&self, row: Option<usize>, cause: &str) -> Error {
         let line = row.and_then(|row| self.rows(self.body.as_bytes()).nth(row));
@@ -204,11 +219,16 @@ impl<'a> Text<'a> {
 
     fn with_decimal_points(&self) -> Result<Cow<'a, [u8]>> {
         let body = self.body.as_bytes();
-        if self.separator == Separator::Byte(b',') || memchr::memchr(b',', body).is_none() {
+        // Between commas, only a field in quotes can hold one.
+        let is_csv = self.separator == Separator::Byte(b',');
+        if memchr::memchr(if is_csv { b'"' } else { b',' }, body).is_none() {
             return Ok(Cow::Borrowed(body));
         }
         let first_with = |mark: u8| {
-            self.rows(body).find(|(_, line)| line.windows(2).any(|pair| pair[0] == mark && pair[1].is_ascii_digit()))
+            let has_mark =
+                |field: &&str| field.as_bytes().windows(2).any(|pair| pair[0] == mark && pair[1].is_ascii_digit());
+            self.rows(body)
+                .find(|(_, line)| self.separator.fields(str::from_utf8(line).unwrap_or_default()).iter().any(has_mark))
         };
         if let Some(((point, _), (comma, _))) =
             memchr::memchr(b'.', body).and_then(|_| first_with(b'.').zip(first_with(b',')))
@@ -217,7 +237,7 @@ impl<'a> Text<'a> {
                 "line {point} has a point in a number and line {comma} a comma, so one may group thousands; save it with one decimal mark only"
             );
         }
-        Ok(body.iter().map(|&byte| if byte == b',' { b'.' } else { byte }).collect())
+        Ok(body.iter().map(|&byte| if byte == b',' && !is_csv { b'.' } else { byte }).collect())
     }
 
     fn split_carefully(&self, line: &str, line_start: usize, row: &mut [Span]) -> Result<(), String> {
@@ -233,11 +253,7 @@ impl<'a> Text<'a> {
             return Err("another zone begins; export one frame to each file".into());
         } else if places < row.len() || Some(fields.len()) > widest {
             let start: String = line.chars().take(60).collect();
-            return Err(format!(
-                "it has {} fields, where the first row has {}: {start:?}",
-                fields.len(),
-                self.first_row.len()
-            ));
+            return Err(format!("it has {} fields, where {} are expected: {start:?}", fields.len(), row.len()));
         }
         row.fill([0; 2]);
         for (span, field) in row.iter_mut().zip(fields) {
