@@ -47,13 +47,17 @@ class LiveRun:
     peak_mb: float
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
 def live_events(folder: Path, top: str, source: str, sender: list[object]) -> tuple[list[Any], dict[str, Any], float]:
     """Runs a rig file with these keys at its top and in its source, for as long as the command `sender` sends.
 
     Returns the events, the sender's result, and the daemon's peak memory in MB.
     """
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        endpoint = f"tcp/127.0.0.1:{server.getsockname()[1]}"
+    endpoint = f"tcp/127.0.0.1:{free_port()}"
     rig = f"{top}\nzenoh.listen = ['{endpoint}']\n[[source]]\nkind = 'zenoh'\nkey = 'rig/piv'\n{source}"
     (folder / "rig.toml").write_text(rig)
     command = [str(BINARY), "run", str(folder / "rig.toml"), "--json"]

@@ -205,7 +205,7 @@ pub struct Status {
     /// How far the baseline is.
     #[serde(flatten)]
     pub baseline: BaselineStatus,
-    /// How long the disk will last at the present rate, if it is what ends the recording.
+    /// How long the recording can go on at the present rate, until the disk is full or its limit is reached.
     pub disk_minutes: Option<f64>,
     /// Since the last score; `None` before the first.
     pub seconds_since_score: Option<f64>,

@@ -22,8 +22,8 @@ pub(super) struct Load {
     /// Entries that the disk was too slow for.
     pub disk_drops: u64,
     pub bytes_recorded: u64,
-    /// Unless the recording will reach its own limit first.
-    pub bytes_free: Option<u64>,
+    /// With whether the disk sets that, and not the recording's own limit.
+    pub bytes_free: Option<(u64, bool)>,
 }
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ pub(super) struct Machine {
     disk_drops: u64,
     /// When the rate was last taken, and the bytes then.
     mark: Option<(Instant, u64)>,
-    /// How long the disk will last.
+    /// How long the recording can go on.
     pub disk_minutes: Option<f64>,
     lag: Latch,
     disk_failing: Latch,
@@ -69,12 +69,13 @@ impl Machine {
         let (then, bytes_then) = *self.mark.get_or_insert((now, load.bytes_recorded));
         if now - then >= RATE_INTERVAL {
             let per_minute = (load.bytes_recorded - bytes_then) as f64 / (now - then).as_secs_f64() * 60.0;
-            self.disk_minutes = load.bytes_free.filter(|_| per_minute > 0.0).map(|free| free as f64 / per_minute);
+            self.disk_minutes = load.bytes_free.filter(|_| per_minute > 0.0).map(|(free, _)| free as f64 / per_minute);
             self.mark = Some((now, load.bytes_recorded));
         }
         let limit = if self.disk_low.is_raised() { 2.0 * LOW_MINUTES } else { LOW_MINUTES };
         // A disk that takes nothing is no emptier for that.
         let low = match (self.disk_minutes, load.bytes_free) {
+            (_, Some((_, false))) => None,
             (None, Some(_)) => self.disk_low.is_raised().then(String::new),
             (minutes, _) => minutes
                 .filter(|&minutes| minutes < limit)
@@ -105,7 +106,7 @@ mod tests {
                 disk_fault: None,
                 disk_drops: 0,
                 bytes_recorded: second << 20,
-                bytes_free: Some(free << 20),
+                bytes_free: Some((free << 20, true)),
             };
             let alerts = machine.check(load, None, start + Duration::from_secs(second));
             found.extend(alerts.iter().map(|alert| (second, alert.kind, alert.state)));

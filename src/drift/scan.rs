@@ -72,8 +72,9 @@ impl Habit {
             (value - centre, before.map_or(f64::NAN, |at| values[at] - centre))
         };
         let pairs: Vec<_> = values.iter().zip(before).map(pair).collect();
-        let correlation =
-            mean(pairs.iter().map(|(now, then)| now * then)) / mean(pairs.iter().map(|(now, _)| now * now));
+        // Without the floor, a constant's rounding error would look like a perfect memory.
+        let variance = mean(pairs.iter().map(|(now, _)| now * now)).max(LEAST_DEVIATION.powi(2));
+        let correlation = mean(pairs.iter().map(|(now, then)| now * then)) / variance;
         let correlation = if correlation.is_finite() { correlation } else { 0.0 };
         // A short series looks less correlated than it is.
         let memory = (correlation + (1.0 + 3.0 * correlation) / windows.max(LEAST_FREEDOM)).clamp(0.0, MOST_MEMORY);

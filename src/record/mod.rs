@@ -175,10 +175,10 @@ impl Recorder {
         self.progress.bytes.load(Ordering::Relaxed)
     }
 
-    /// The room on the disk, unless the recording's own limit comes first.
-    pub fn free_bytes(&self) -> Option<u64> {
+    /// The room that is left, and whether it is the disk's and not that up to the recording's own limit.
+    pub fn free_bytes(&self) -> Option<(u64, bool)> {
         let free = *self.progress.free.lock().unwrap_or_else(PoisonError::into_inner);
-        free.filter(|&free| free < self.limit.saturating_sub(self.bytes()))
+        free.map(|free| (free, true).min((self.limit.saturating_sub(self.bytes()), false)))
     }
 
     /// Why nothing is being written, if so.

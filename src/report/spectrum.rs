@@ -88,8 +88,10 @@ impl Welch {
         let densities: Vec<_> = self.densities().into_iter().flatten().collect();
         let total: Vec<f32> = (0..=SEGMENT / 2).map(|bin| densities.iter().map(|density| density[bin]).sum()).collect();
         let is_peak = |&bin: &usize| total[bin] > total[bin - 1] && total[bin] >= total[bin + 1];
-        let peaks = ((LEAST_PERIODS * SEGMENT).checked_div(self.longest)?..SEGMENT / 2).filter(is_peak);
-        let bin = peaks.max_by(|&a, &b| total[a].total_cmp(&total[b]))?;
+        let lowest = (LEAST_PERIODS * SEGMENT).checked_div(self.longest)?;
+        // In a short run, a stronger peak below that is likely the fundamental, and any other its harmonic.
+        let peaks = (if self.longest == SEGMENT { lowest } else { 1 }..SEGMENT / 2).filter(is_peak);
+        let bin = peaks.max_by(|&a, &b| total[a].total_cmp(&total[b])).filter(|&bin| bin >= lowest)?;
         let mut around = total[bin / 2..total.len().min(2 * bin + 1)].to_vec();
         around.sort_by(f32::total_cmp);
         // The top of the parabola through the logarithms, which is nearly exact for Hann's window.
@@ -139,6 +141,7 @@ mod tests {
 
     #[test]
     fn noise_and_short_stretches_have_no_peak() {
+        assert_eq!(analysed(100, |time| (0.15 * time).sin() + 0.3 * (0.45 * time).sin()).peak(), None);
         let mut random = rand::rngs::StdRng::seed_from_u64(0);
         for frames in [20, 100, 300, 1000, 2048, 3000, 20_000].repeat(10) {
             assert_eq!(analysed(frames, |_| random.random()).peak(), None, "{frames}");

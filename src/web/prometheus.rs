@@ -99,6 +99,10 @@ pub(super) fn exposition(rig: &str, status: &Status) -> String {
     out.family("dropped_total", "Items that found a queue full.", "queue", dropped);
     out.single("forecast_seconds", "What a forecast takes.", Some(status.forecast_ms / 1e3));
     out.single("latency_seconds", "From a window's last frame to its forecast.", status.latency_ms.map(|ms| ms / 1e3));
-    out.single("disk_left_seconds", "How long the disk will last.", status.disk_minutes.map(|minutes| 60.0 * minutes));
+    out.single(
+        "disk_left_seconds",
+        "How long the recording can go on.",
+        status.disk_minutes.map(|minutes| 60.0 * minutes),
+    );
     out.text
 }

@@ -187,6 +187,12 @@ mod tests {
         );
     }
 
+    #[test]
+    fn labels_in_another_order_make_a_bad_line() {
+        let lines = read("lift,drag", ["\nlift:1 drag:2\ndrag:2 lift:1\n"]);
+        assert!(matches!(&lines[..], [Ok(_), Err(BadMessage::Line(cause))] if cause.contains("order")));
+    }
+
     proptest! {
         #![proptest_config(crate::seeded(128))]
 

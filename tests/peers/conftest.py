@@ -24,9 +24,10 @@ def wakecast(*arguments):
 
 
 class Daemon:
-    def __init__(self, rig):
-        self.process = subprocess.Popen([BINARY, "run", rig, "--json"], stdout=subprocess.PIPE, text=True)
-        self.recording = Path(self.wait_for("ready")["recording"])
+    def __init__(self, *arguments):
+        self.process = subprocess.Popen([BINARY, *arguments, "--json"], stdout=subprocess.PIPE, text=True)
+        ready = self.wait_for("ready")
+        self.recording, self.web = Path(ready["recording"]), ready["web"]
 
     def wait_for(self, kind, /, **values):
         for line in self.process.stdout:
@@ -49,7 +50,7 @@ def start(tmp_path):
 
     def start(rig):
         (tmp_path / "rig.toml").write_text(rig)
-        daemons.append(Daemon(tmp_path / "rig.toml"))
+        daemons.append(Daemon("run", tmp_path / "rig.toml"))
         return daemons[-1]
 
     yield start

@@ -172,6 +172,29 @@ fn a_bad_measurement_is_a_data_alert_and_never_drift() {
 }
 
 #[test]
+fn dropouts_do_not_excuse_a_drift_that_they_cannot_explain() {
+    let (lab, mut random) = (rig(), rand::rngs::SmallRng::seed_from_u64(9));
+    let frames = flow(1, 1200, |time, mut frame| {
+        frame *= if time >= 700 { 2.0 } else { 1.0 };
+        let share = if time >= 300 { 0.05 } else { 0.0 };
+        frame.rows_mut().into_iter().filter(|_| random.random_bool(share)).for_each(|mut vector| vector.fill(f32::NAN));
+    });
+    let (words, frames) = story(&run(&lab, KNOWN, frames));
+    let drift = words.iter().position(|word| word == "drift raised").map(|index| frames[index]);
+    assert!(
+        words[0] == "data raised" && drift.is_some_and(|frame| (700..760).contains(&frame)),
+        "{words:?} {frames:?}"
+    );
+
+    lab.write_npy(
+        "unsteady.npy",
+        &flow(0, 6000, |time, mut frame| frame *= if time > 5000 { 3.0 } else { 1.0 }).into_dyn(),
+    );
+    lab.write("rig.toml", format!("model = 'model.safetensors'\n{FILE}"));
+    assert_eq!(lab.json("calibrate rig.toml unsteady.npy -o unsteady.json")["vouched"], false);
+}
+
+#[test]
 fn a_saturated_camera_is_a_data_alert() {
     let lab = rig();
     let counts = flow(1, 600, |time, mut frame| frame *= if time < 300 { 500.0 } else { 1800.0 })

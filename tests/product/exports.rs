@@ -231,6 +231,23 @@ fn a_burst_in_any_order_gives_each_frame_once_and_skips_no_window() {
 
 #[cfg(unix)]
 #[test]
+fn an_acquisition_that_writes_over_the_last_is_taken_and_a_mere_copy_is_not() {
+    let lab = lab_with("incoming");
+    let mut daemon = follow(&lab, "");
+    let acquire =
+        |first: i64| (0..20).for_each(|index| lab.write(&format!("incoming/B{index:05}.dat"), export(first + index)));
+    acquire(0);
+    daemon.await_frames(20);
+    acquire(0);
+    (0..3).for_each(|_| _ = daemon.next("status", |_| true));
+    acquire(100);
+    daemon.await_frames(40);
+    let summary = daemon.stop();
+    assert_eq!([&summary["frames_received"], &summary["restarts"], &summary["windows"]], [40, 1, 10]);
+}
+
+#[cfg(unix)]
+#[test]
 fn a_file_is_taken_only_when_whole_and_an_unreadable_one_is_named_and_lost() {
     let lab = lab_with("incoming");
     lab.write("incoming/f0.txt", export(0));
@@ -243,7 +260,7 @@ fn a_file_is_taken_only_when_whole_and_an_unreadable_one_is_named_and_lost() {
     let cuts = [0, HEADER.len(), HEADER.len() + rows(10)[..8].concat().len(), text.len() - 4, text.len()];
     for piece in cuts.windows(2) {
         file.write_all(&text.as_bytes()[piece[0]..piece[1]]).unwrap();
-        std::thread::sleep(std::time::Duration::from_millis(40));
+        std::thread::sleep(std::time::Duration::from_millis(if piece[1] == cuts[3] { 600 } else { 40 }));
     }
     (11..30).for_each(|number| {
         lab.write(

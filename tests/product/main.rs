@@ -3,6 +3,8 @@
 mod alerts;
 mod calibrations;
 mod checkpoints;
+#[cfg(unix)]
+mod control;
 mod data;
 mod exports;
 mod networks;

@@ -51,6 +51,26 @@ fn plain() -> String {
     )
 }
 
+#[test]
+fn columns_that_could_be_the_same_thing_are_told_apart_or_refused() {
+    let point = |[x, y, u, v]: [f64; 4], bad| if bad { [x, y, f64::NAN, f64::NAN] } else { [x, y, u, v] };
+    let with_speed = |values, bad| joined(point(values, bad), ",").replacen(',', ",5,", 1);
+    assert_is_the_field(read(&table("x,V,y,Vx,Vy\n", with_speed)), None);
+    assert_is_the_field(
+        read(&table("x,y,u,v,valid\n", |values, bad| joined(values, ",") + if bad { ",0" } else { ",1" })),
+        None,
+    );
+    let row = std::cell::Cell::new(0);
+    let indexed = |values, bad| format!("{}\t{}", row.replace(row.get() + 1), joined(point(values, bad), "\t"));
+    assert_is_the_field(read(&table("\tx\ty\tu\tv\n", indexed)), None);
+    for (text, cause) in [
+        (table("x,u (rms),y,u (mean),v\n", with_speed), "could be u"),
+        (plain().replace(",3.5,", ",\"1,252\","), "may group thousands"),
+    ] {
+        assert!(read(&text).err().unwrap().to_string().contains(cause), "{text}");
+    }
+}
+
 const SI: Option<(&str, &str)> = Some(("mm", "m/s"));
 
 #[test]

@@ -1,7 +1,7 @@
 // Line charts, as SVG.
 
 const DASHES = ["", "7 4", "2 3", "9 3 2 3"];
-const CHARACTER_WIDTH = 6.8;
+const CHARACTER_WIDTH = 7.2;
 
 // About `count` round values from `low` to `high`.
 function ticks(low, high, count) {
@@ -85,7 +85,7 @@ function chart(width, { lines, axes, marks = [], height = 210, xRange, top, from
     plot.append(stroke(`M${px(x)} ${y0}V${y1}`, name, { "stroke-dasharray": isAlarm ? "" : "1 3" }));
     if (px(x) < free && !isAlarm) continue;
     free = px(x) + 13;
-    plot.append(label(0, 0, word, "end", { transform: `translate(${px(x) - 4} ${y0 + 2}) rotate(-90)`, fill: colour(name) }));
+    plot.append(label(0, 0, word, "end", { transform: `translate(${px(x) + (px(x) < x0 + 14 ? 12 : -4)} ${y0 + 2}) rotate(-90)`, fill: colour(name) }));
   }
   for (const line of lines.toReversed()) {
     const isDrawn = (index) => isKnown(line.points[index]?.[1]);

@@ -25,14 +25,16 @@ function paint(values, rows, columns, { low, high }, isRowZeroOnTop) {
 }
 
 // Round limits around all but the outermost values: about zero if they are of both signs.
-function fitScale(values, isSigned = false) {
+function fitScale(values, isSigned = false, headroom = 0) {
   const sorted = Float32Array.from(values).filter(Number.isFinite).sort();
-  const [least, most] = [0.002, 0.998].map((share) => sorted[Math.floor(share * sorted.length)] ?? 0);
+  let [least, most] = [0.002, 0.998].map((share) => sorted[Math.floor(share * sorted.length)] ?? 0);
   const span = most - least || Math.abs(most) || 1;
+  const isBalanced = isSigned || Math.min(-least, most) > 0.3 * span;
+  most += headroom * span;
   const step = 10 ** Math.floor(Math.log10(span / 4));
   const [low, high] = [Math.floor(least / step), Math.ceil(most / step + 1e-6)].map((steps) => steps * step);
   const size = Math.max(-low, high);
-  return isSigned || Math.min(-least, most) > 0.3 * span ? { low: -size, high: size } : { low, high };
+  return isBalanced ? { low: -size, high: size } : { low, high };
 }
 
 // The coordinates of the first and the last column and row, and their unit.
@@ -43,12 +45,12 @@ function placeOf({ grid, extent, is_scaled }) {
   return { x, y, unit: is_scaled ? "reference lengths" : isSmall ? "mm" : "m" };
 }
 
-// dv/dx - du/dy, by central differences where both neighbours are on the grid.
+// dv/dx - du/dy, by central differences where both neighbours are known.
 function vorticity(u, v, rows, columns, scene) {
   const { x, y } = scene.extent ?? placeOf(scene);
   const [dx, dy] = [(x[1] - x[0]) / (columns - 1), (y[1] - y[0]) / (rows - 1)];
   const slope = (values, cell, index, count, stride) => {
-    const [back, on] = [Number(index > 0), Number(index < count - 1)];
+    const [back, on] = [index > 0 && isKnown(values[cell - stride]), index < count - 1 && isKnown(values[cell + stride])].map(Number);
     return (values[cell + on * stride] - values[cell - back * stride]) / (back + on);
   };
   return u.map((own, cell) => 0 * own + slope(v, cell, cell % columns, columns, 1) / dx - slope(u, cell, Math.floor(cell / columns), rows, columns) / dy);

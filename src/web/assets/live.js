@@ -5,6 +5,8 @@ const FIELDS_MS = 100;
 const STUCK_SECONDS = 5;
 const MOST_POINTS = 7200;
 const MOST_ENTRIES = 200;
+// The fixed scale leaves this share of its span for a flow that gets stronger.
+const HEADROOM = 0.25;
 const SPANS = { "1 min": 60, "10 min": 600, "1 h": 3600 };
 const STATES = {
   healthy: ["good", "The error is at its baseline."],
@@ -89,7 +91,7 @@ function reasonOf({ status }) {
   if (status.state === "learning") return `${Math.floor(100 * status.learning)} % of the baseline is learnt. Keep the flow steady: drift is not judged before.`;
   if (status.state === "paused") return `The flow is not judged${status.paused_minutes ? ` for another ${Math.ceil(status.paused_minutes)} min` : ""}. Scoring and recording go on.`;
   const alert = seen.entries.findLast(([, event]) => event.kind === cause && event.state === "raised");
-  return alert ? alert[1].message[0].toUpperCase() + alert[1].message.slice(1) : cause.includes(" ") ? cause : "";
+  return alert ? messageOf(alert[1]).replace(/^since /, "Since ") : cause.includes(" ") ? cause : "";
 }
 
 function drawStatus() {
@@ -178,8 +180,8 @@ function drawFields() {
     figures[0].replaceChildren(chart(width, { ...settings, lines: [line("measured", measured), line("forecast", forecast, 1)] }));
     return figures[1].replaceChildren(chart(width, { ...settings, lines: [line("error", error)] }));
   }
-  const scale = (chosen.scales[quantity.name] ??= fitScale(measured.some(isKnown) ? measured : forecast, isCurl));
-  const size = Number(((scale.high - scale.low) / 5).toPrecision(1));
+  const scale = (chosen.scales[quantity.name] ??= fitScale(measured.some(isKnown) ? measured : forecast, isCurl, HEADROOM));
+  const size = Number(((scale.high - scale.low) / 6).toPrecision(1));
   const panels = [["Measured", measured, scale, name], ["Forecast", forecast, scale, name], ["Error", error, { low: -size, high: size }, `forecast − measured ${name}`]];
   panels.forEach(([title, values, scale, quantity], index) =>
     figures[index].replaceChildren(fieldFigure(width, { title, quantity, values, rows, columns, scale, scene })));
@@ -190,7 +192,7 @@ async function fetchView() {
   try {
     view = await (await ask(`api/view?after=${seen.serial}`)).json();
   } catch {
-    const since = seen.at ? `since ${seen.at.toLocaleTimeString()}` : "yet";
+    const since = seen.at ? `since ${seen.at.toLocaleTimeString("en-GB")}` : "yet";
     return showState("no daemon", "lost", `No answer ${since}. The run has ended, or the connection is lost. What is below is old. Still trying.`);
   }
   if (seen.view && view.started !== seen.view.started) return location.reload();

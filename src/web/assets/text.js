@@ -43,9 +43,12 @@ function entryKind(event) {
   return [event.event === "control" ? event.command.action : "notice", false];
 }
 
+// Messages mark names with backticks, for a terminal. A person's words stay as they are.
+const messageOf = ({ event, message }) => (event === "control" ? message : message.replaceAll("`", ""));
+
 function logItem(when, event) {
   const [word, isAlarm] = entryKind(event);
-  return html("li", {}, html("time", { class: "soft" }, when), html("b", { class: isAlarm ? "alarm" : "" }, word), html("span", {}, event.message));
+  return html("li", {}, html("time", { class: "soft" }, when), html("b", { class: isAlarm ? "alarm" : "" }, word), html("span", {}, messageOf(event)));
 }
 
 // Marks for a chart, from [place, event] pairs.
