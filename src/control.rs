@@ -58,6 +58,13 @@ pub enum Command {
         #[serde(default = "tare_readings")]
         readings: usize,
     },
+    /// Have another model of the same task give the published forecasts. Alerts stay on the frozen one.
+    Swap {
+        /// Its file, on the run's machine.
+        model: String,
+    },
+    /// Take the latest swap back, and hold fine-tuning until the next `start` or `baseline`.
+    Undo {},
 }
 
 fn pause_minutes() -> f64 {
@@ -94,6 +101,7 @@ impl Command {
                 })
             }
             Self::Note { text } => check_text("the note", text, MAX_NOTE_CHARACTERS, &['\n', '\t']),
+            Self::Swap { model } => check_text("the model's path", model, MAX_NOTE_CHARACTERS, &[]),
             Self::Pause { minutes } if !(*minutes > 0.0 && *minutes <= MAX_PAUSE_MINUTES) => {
                 bail!("a pause has to be over 0 and at most {MAX_PAUSE_MINUTES} `minutes`")
             }
@@ -125,6 +133,8 @@ impl fmt::Display for Command {
             Self::Resume {} => f.write_str("the flow is judged again"),
             Self::Baseline {} => f.write_str("a new baseline is learnt from here on"),
             Self::Tare { channel, readings } => write!(f, "{channel} is tared over its next {readings} readings"),
+            Self::Swap { model } => write!(f, "{model} will give the forecasts from the next window on"),
+            Self::Undo {} => f.write_str("the latest swap is taken back"),
         }
     }
 }

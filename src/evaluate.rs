@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::mpsc;
 
+use crate::adapt::{Corrector, Options};
 use crate::alert::{Alert, AlertState};
 use crate::drift::Baseline;
 use crate::error::{Error, InFile, Result, bail};
 use crate::formats::{Stored, Trajectory};
-use crate::model::{Forecaster, Task};
+use crate::model::{Forecaster, Model, Task};
 use crate::monitor::{Binding, Findings, Monitor, Responder, Sentinel, Settings, Word, adapt_stored};
 
 /// Frames that the reader may be ahead of the model, in bytes.
@@ -60,7 +61,17 @@ impl Evaluation {
         make(first).map(|sentinel| self.monitor.watch(sentinel))
     }
 
-    /// What that sentinel has learnt.
+    /// Adapts the forecasts of `model` too. The data has to be watched, so that unsound frames teach nothing.
+    pub fn adapt(&mut self, model: &Model, options: Options) -> Result<()> {
+        self.monitor.adapt(model, options).map(|note| self.notes.extend(note))
+    }
+
+    /// The corrector, warmed on all of the data.
+    pub fn into_corrector(self) -> Option<Corrector> {
+        self.monitor.into_corrector()
+    }
+
+    /// What the sentinel has learnt.
     pub fn into_baseline(self) -> Result<Baseline> {
         self.monitor.into_sentinel().map_or_else(|| bail!("the data was not watched"), Sentinel::into_baseline)
     }

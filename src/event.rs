@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use crate::adapt::AdaptedErrors;
 use crate::alert::{Alert, AlertKind};
 use crate::control::{Control, Label};
 use crate::metrics::{Breakdown, Errors};
@@ -27,6 +28,8 @@ pub enum Event {
     },
     /// A person has given a command.
     Control(Control),
+    /// Another network gives the published forecasts.
+    Swap(Swap),
     /// How the run is going; twice a second.
     Status(Box<Status>),
     /// The whole run; always last.
@@ -35,7 +38,7 @@ pub enum Event {
 
 impl Event {
     /// Every value of the key `event`.
-    pub const KINDS: [&str; 7] = ["ready", "score", "alert", "notice", "status", "summary", "control"];
+    pub const KINDS: [&str; 8] = ["ready", "score", "alert", "notice", "status", "summary", "control", "swap"];
 
     /// This event's place in [`Self::KINDS`].
     pub fn kind_index(&self) -> usize {
@@ -47,6 +50,7 @@ impl Event {
             Self::Status(_) => 4,
             Self::Summary(_) => 5,
             Self::Control(_) => 6,
+            Self::Swap(_) => 7,
         }
     }
 
@@ -88,6 +92,51 @@ pub struct Ready {
 
 fn path_as_text<S: serde::Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
     path.as_ref().map(|path| path.to_string_lossy()).serialize(serializer)
+}
+
+/// A change of the serving network.
+#[derive(Debug, Clone, Serialize)]
+pub struct Swap {
+    /// The first frame that the new one has forecast.
+    pub frame: i64,
+    /// Its file.
+    pub model: String,
+    /// That file's SHA-256.
+    pub model_sha256: String,
+    /// Whether it is the model that the run began with.
+    pub is_frozen: bool,
+    /// Why.
+    pub cause: SwapCause,
+    /// In plain words.
+    pub message: String,
+}
+
+/// Why another network serves.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SwapCause {
+    /// It was clearly better in shadow.
+    FineTuning,
+    /// A person has named it.
+    Command,
+    /// A person has taken a swap back.
+    Undo,
+}
+
+/// What fine-tuning in the background is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tuning {
+    /// It waits for enough new, sound frames.
+    Gathering,
+    /// A child process trains.
+    Training,
+    /// A candidate is being judged.
+    Shadow,
+    /// The machine could not run three networks.
+    NoTime,
+    /// A swap has been undone.
+    Held,
 }
 
 /// How a run is doing, in one word. The first that applies.
@@ -227,6 +276,15 @@ pub struct Status {
     pub errors: Errors,
     /// The errors of the latest windows.
     pub recent: Breakdown,
+    /// If the run adapts: those of the published forecasts, over the whole run.
+    #[serde(flatten)]
+    pub adapted: Option<AdaptedErrors>,
+    /// The same over the latest windows.
+    pub recent_adapted: Option<AdaptedErrors>,
+    /// The file of the network that gives them, unless that is the frozen one.
+    pub serving: Option<String>,
+    /// What fine-tuning is doing, if it is on.
+    pub tuning: Option<Tuning>,
 }
 
 /// A finished run.

@@ -9,6 +9,7 @@
 //! | [`kernels`] | Vector arithmetic, and all of the `unsafe` |
 //! | [`wire`], [`metrics`], [`calibration`], [`join`] | Pure functions |
 //! | [`model`], [`formats`], [`drift`] | Networks and their files; data files; baselines and detectors |
+//! | [`adapt`] | The corrector, intervals, and the trial of a candidate network |
 //! | [`monitor`] | Frames and forecasts in, requests, scores and alerts out. No I/O, no clock, no threads |
 //! | [`event`], [`network`] | What a run reports; zenoh sessions |
 //! | [`source`], [`record`], [`publish`], [`notify`], [`web`] | I/O, each behind a bounded, counted queue |
@@ -19,6 +20,7 @@
 #[cfg(target_endian = "big")]
 compile_error!("wakecast reads and writes samples in place, which needs a little-endian processor");
 
+pub mod adapt;
 pub mod alert;
 pub mod calibration;
 pub mod cli;

@@ -13,7 +13,7 @@ use zenoh::{Session, Wait};
 
 use crate::error::Result;
 use crate::event::{Encoded, Event};
-use crate::frame::Clip;
+use crate::monitor::Published;
 use crate::network::unavailable;
 use crate::queue::{self, WhenFull};
 use crate::threads;
@@ -25,9 +25,10 @@ pub const KEY_ROOT: &str = "wakecast";
 const FORECAST_QUEUE_BYTES: usize = 16 << 20;
 const EVENT_QUEUE_BYTES: usize = 4 << 20;
 
-/// Publishes under one prefix: `<prefix>/<event>`, and `<prefix>/forecast/<lead>` with leads from 1.
+/// Publishes under one prefix: `<prefix>/<event>`, and `<prefix>/forecast/<lead>` and `<prefix>/interval/<lead>` with
+/// leads from 1.
 pub struct Publisher {
-    forecasts: queue::Sender<(i64, Arc<Clip>)>,
+    forecasts: queue::Sender<Published>,
     events: queue::Sender<Arc<Encoded>>,
     threads: [JoinHandle<()>; 2],
 }
@@ -40,18 +41,23 @@ impl Publisher {
                 session.declare_publisher(format!("{prefix}/{key}")).congestion_control(CongestionControl::Drop);
             publisher.priority(priority).encoding(encoding).wait().map_err(unavailable)
         };
-        let by_lead = (1..=leads)
-            .map(|lead| declare(format!("forecast/{lead}"), Priority::DataLow, Encoding::APPLICATION_OCTET_STREAM));
-        let by_lead = by_lead.collect::<Result<Vec<_>>>()?;
+        let by_lead = |name: &str| {
+            let keys = (1..=leads).map(|lead| format!("{name}/{lead}"));
+            keys.map(|key| declare(key, Priority::DataLow, Encoding::APPLICATION_OCTET_STREAM))
+                .collect::<Result<Vec<_>>>()
+        };
+        let by_lead = [by_lead("forecast")?, by_lead("interval")?];
         let by_kind =
             Event::KINDS.iter().map(|kind| declare((*kind).into(), Priority::DataHigh, Encoding::APPLICATION_JSON));
         let by_kind = by_kind.collect::<Result<Vec<_>>>()?;
 
         // `put` fails only on a closed session, which is the end of the run.
-        let (forecasts, mut queued) = queue::bounded::<(i64, Arc<Clip>)>(FORECAST_QUEUE_BYTES);
+        let (forecasts, mut queued) = queue::bounded::<Published>(FORECAST_QUEUE_BYTES);
         let forecast_thread = threads::spawn("forecasts", move || {
-            while let Some((first, clip)) = queued.wait() {
-                for (lead, (field, publisher)) in (0..).zip(clip.outer_iter().zip(&by_lead)) {
+            while let Some(Published { frame: first, forecast, widths }) = queued.wait() {
+                let clips = [&forecast].into_iter().chain(&widths).zip(&by_lead);
+                for (lead, (field, publisher)) in clips.flat_map(|(clip, keys)| (0..).zip(clip.outer_iter().zip(keys)))
+                {
                     if publisher.matching_status().wait().is_ok_and(|status| status.matching())
                         && let Ok(message) = Message::from_field(field, first.wrapping_add(lead), f64::NAN)
                     {
@@ -69,10 +75,10 @@ impl Publisher {
         Ok(Self { forecasts, events, threads: [forecast_thread, event_thread] })
     }
 
-    /// Queues a forecast whose first frame has the number `first`.
-    pub fn forecast(&self, first: i64, clip: Arc<Clip>) {
-        let bytes = clip.len() * size_of::<f32>();
-        self.forecasts.send((first, clip), bytes, WhenFull::Drop);
+    /// Queues a forecast.
+    pub fn forecast(&self, published: Published) {
+        let bytes = (1 + published.widths.iter().len()) * published.forecast.len() * size_of::<f32>();
+        self.forecasts.send(published, bytes, WhenFull::Drop);
     }
 
     /// Queues an event.

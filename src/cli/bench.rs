@@ -8,12 +8,16 @@ use serde::Serialize;
 
 use super::options::{Compute, parse_count, parse_positive};
 use super::show::{Output, number, table};
+use crate::adapt::Options;
 use crate::error::{Error, Result};
 use crate::formats::Stream;
 use crate::frame::Clip;
-use crate::model::{Forecaster, Model, Scale, Spec, Task};
+use crate::model::{Forecaster, Model, Scale, Task};
 use crate::monitor::{Binding, Monitor, Settings};
 use crate::wire::Message;
+
+/// Scoring is timed over this many frames at a time, since the corrector does some of its work only now and then.
+const CYCLE_FRAMES: usize = 192;
 
 /// Time a model's forecasts, and the scoring of one, on this machine.
 #[derive(clap::Args)]
@@ -45,6 +49,8 @@ struct Timings {
     #[serde(flatten)]
     forecast: Timing,
     score_ms: f64,
+    /// What the corrector and the intervals add to that.
+    adapt_ms: f64,
     /// The frame rate that forecasting and scoring keep up with, at a stride of one horizon.
     follows_hz: f64,
 }
@@ -57,9 +63,12 @@ impl Bench {
         let forecaster = Forecaster::new(&model, &backend).map_err(|error| error.about(&self.model))?;
         let load_ms = start.elapsed().as_secs_f64() * 1e3;
 
-        let (timing, score_ms) = measure(forecaster, self.rounds, self.seconds)?;
+        let (timing, forecast) = time_forecasts(forecaster, self.rounds, self.seconds)?;
+        let scoring = |adapts| time_scoring(&model, &forecast, adapts, self.seconds / 6.0);
+        let (score_ms, adapt_ms) = scoring(false).and_then(|plain| Ok((plain, (scoring(true)? - plain).max(0.0))))?;
         let follows_hz = task.horizon as f64 / (timing.median_ms + score_ms) * 1e3;
-        let timings = Timings { device: backend.to_string(), load_ms, forecast: timing, score_ms, follows_hz };
+        let timings =
+            Timings { device: backend.to_string(), load_ms, forecast: timing, score_ms, adapt_ms, follows_hz };
         output.result(&timings, || {
             let Timing { runs, median_ms, fastest_ms, slowest_ms } = timings.forecast;
             let [median, fastest, slowest] = [median_ms, fastest_ms, slowest_ms].map(number);
@@ -69,19 +78,19 @@ impl Bench {
                 ["loading", &format!("{} ms", number(load_ms))],
                 ["a forecast", &format!("{median} ms (median of {runs}; {fastest} to {slowest})")],
                 ["scoring it", &format!("{} ms, on one core", number(score_ms))],
+                ["adapting it", &format!("{} ms more, with `[adapt]`", number(adapt_ms))],
                 ["follows", &format!("{follows_hz:.0} frames a second at stride {}{needed}", task.horizon)],
             ])
         })
     }
 }
 
-/// A forecast's times, and the ms that scoring it takes.
-pub(super) fn measure(mut forecaster: Forecaster, rounds: usize, seconds: f64) -> Result<(Timing, f64)> {
+/// A forecast's times, and the forecast.
+pub(super) fn time_forecasts(mut forecaster: Forecaster, rounds: usize, seconds: f64) -> Result<(Timing, Clip)> {
     let spec = forecaster.spec().clone();
     let (window, mut forecast) =
         (noise(&spec.task, spec.task.window, &spec.normaliser.inputs), spec.task.forecast_clip(rounds)?);
-    let timing = time(seconds, || forecaster.forecast(window.view(), &mut forecast))?;
-    Ok((timing, time_scoring(&spec, &forecast, rounds, seconds / 6.0)?))
+    Ok((time(seconds, || forecaster.forecast(window.view(), &mut forecast))?, forecast))
 }
 
 /// Values of the size that the model was trained on.
@@ -92,19 +101,23 @@ fn noise(task: &Task, frames: usize, scales: &[Scale]) -> Clip {
     })
 }
 
-/// All that the monitor does for one window: decoding its frames, every metric, and the rivals.
-fn time_scoring(spec: &Spec, forecast: &Clip, rounds: usize, seconds: f64) -> Result<f64> {
+/// All that the monitor does for one window: decoding its frames, every metric, the rivals, and any adapting.
+pub(super) fn time_scoring(model: &Model, forecast: &Clip, adapts: bool, seconds: f64) -> Result<f64> {
+    let spec = model.spec();
+    let rounds = forecast.dim().0 / spec.task.horizon;
     let (task, leads, (outputs, channels)) = (&spec.task, forecast.dim().0, spec.task.measured_outputs());
     let others = task.measured_inputs().into_iter().filter(|name| !channels.contains(name));
     let constants = others.map(|name| (name, 0.0)).collect();
     let binding = Binding::new(task, &Stream { channels, ..Stream::default() }, &constants)?;
     let mut monitor = Monitor::new(task, &Settings { stride: leads, rounds, probes: Vec::new() }, binding)?;
+    adapts.then(|| monitor.adapt(model, Options::default())).transpose()?;
     let scales: Vec<_> = outputs.iter().map(|&output| spec.normaliser.outputs[output]).collect();
-    let frames = noise(task, leads, &scales);
+    let frames = noise(task, leads * CYCLE_FRAMES.div_ceil(leads), &scales);
     let frames = frames.outer_iter().map(|field| Message::from_field(field, 0, f64::NAN));
     let mut frames = frames.collect::<Result<Vec<_>, _>>().map_err(|cause| Error::Invalid(cause.to_string()))?;
     let mut number = 0;
-    let mut window = || {
+    let windows = frames.len() / leads;
+    let mut cycle = || {
         for frame in &mut frames {
             frame.stamp(number, f64::NAN);
             number += 1;
@@ -115,12 +128,12 @@ fn time_scoring(spec: &Spec, forecast: &Clip, rounds: usize, seconds: f64) -> Re
                     Ok(())
                 }));
             }
-            std::hint::black_box(monitor.next_score());
+            while std::hint::black_box(monitor.next_score()).is_some() {}
         }
         Ok(())
     };
-    (0..task.window.div_ceil(leads)).try_for_each(|_| window())?;
-    Ok(time(seconds, window)?.median_ms)
+    (0..task.window.div_ceil(windows * leads)).try_for_each(|_| cycle())?;
+    Ok(time(seconds, cycle)?.median_ms / windows as f64)
 }
 
 /// After one run to warm up, runs at least three times.

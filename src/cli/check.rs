@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::bench::measure;
+use super::bench::{time_forecasts, time_scoring};
 use super::options::Compute;
 use super::show::{Output, number, table};
-use crate::daemon::Plan;
+use crate::daemon::{Adapt, Plan};
 use crate::error::{Error, Result};
 use crate::model::Forecaster;
 
@@ -36,7 +36,8 @@ impl Check {
         };
         let forecaster =
             Forecaster::new(&plan.model, &self.compute.backend()?).map_err(|error| error.about(&plan.model_path))?;
-        let (timing, score_ms) = measure(forecaster, plan.settings.rounds, TIMING_SECONDS)?;
+        let (timing, forecast) = time_forecasts(forecaster, plan.settings.rounds, TIMING_SECONDS)?;
+        let score_ms = time_scoring(&plan.model, &forecast, plan.adapt.is_some(), TIMING_SECONDS / 6.0)?;
         let (source, window_ms) = (&plan.sources[plan.monitored], timing.median_ms + score_ms);
         let kept =
             source.stream.calibration.as_ref().and_then(|calibration| calibration.measured.keep_every).unwrap_or(1);
@@ -113,6 +114,10 @@ fn describe(plan: &Plan, speed: String) -> String {
         "recording".into(),
         plan.recordings.as_ref().map_or("is off".into(), |folder| format!("into {}", folder.display())),
     ]);
+    let ways = |adapt: &Adapt| {
+        if adapt.fine_tune { "as forecasts are scored, and by fine-tuning" } else { "as forecasts are scored" }
+    };
+    rows.extend(plan.adapt.as_ref().map(|adapt| ["adapts".into(), ways(adapt).into()]));
     rows.push(["speed".into(), speed]);
     table(rows)
 }

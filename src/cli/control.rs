@@ -10,7 +10,7 @@ use crate::daemon::{DEFAULT_ADDRESS, Page};
 use crate::error::{Error, Result, bail};
 use crate::{notify, web};
 
-/// Tell a run that is going on to name itself, take a note, pause its alerts, learn a baseline or tare a sensor.
+/// Tell a run that is going on to name itself, take a note, pause its alerts, learn a baseline, tare a sensor or swap its model.
 #[derive(clap::Args)]
 pub(super) struct Control {
     #[command(subcommand)]
@@ -24,8 +24,14 @@ pub(super) struct Control {
 }
 
 impl Control {
-    pub fn execute(self, output: Output) -> Result<()> {
+    pub fn execute(mut self, output: Output) -> Result<()> {
         self.command.validate()?;
+        // The run has another working folder. A path that is not here may be one on its machine.
+        if let Command::Swap { model } = &mut self.command
+            && let Ok(path) = std::fs::canonicalize(&model)
+        {
+            *model = path.to_string_lossy().into_owned();
+        }
         let (page, rig) = self.rig.as_deref().map(Page::of_rig).transpose()?.unzip();
         let own = page.as_ref().map_or(format!("http://{DEFAULT_ADDRESS}"), |page| web::url_of(page.address));
         let url = self.url.map_or(own, |url| if url.contains("://") { url } else { format!("http://{url}") });

@@ -146,7 +146,7 @@ impl Demo {
             "# A simulated rig: `wakecast simulate {name} --connect {endpoint}` feeds it.\n\
              model = \"{name}.safetensors\"\nstride = 5\n\n\
              [[source]]\nkind = \"zenoh\"\nkey = \"{key}\"\nunits = {{ {} }}\ncalibration = \"calibration.toml\"\n\n\
-             [zenoh]\nlisten = [\"{endpoint}\"]\n\n[web]\nlisten = \"127.0.0.1:0\"\n\n[record]\nmax_gigabytes = {limit:?}\n\n[alerts]\nlearning_frames = {learning}\n",
+             [zenoh]\nlisten = [\"{endpoint}\"]\n\n[web]\nlisten = \"127.0.0.1:0\"\n\n[record]\nmax_gigabytes = {limit:?}\n\n[alerts]\nlearning_frames = {learning}\n\n[adapt]\nenabled = true\n",
             units.join(", ")
         );
         for (name, content) in [
@@ -174,6 +174,8 @@ struct Findings {
     change: i64,
     /// Windows and their summed squared RMSE, before the change and after it.
     sums: [(f64, f64); 2],
+    /// The latest adapted RMSE.
+    adapted: Option<f64>,
     recording: PathBuf,
     has_baseline: bool,
 }
@@ -191,6 +193,9 @@ impl Findings {
                     .rmse
                     .inspect(|rmse| (*windows, *squares) = (*windows + 1.0, *squares + rmse * rmse));
             }
+            Event::Status(status) => {
+                self.adapted = status.recent_adapted.as_ref().and_then(|errors| errors.adapted_rmse)
+            }
             Event::Summary(summary) => self.has_baseline = summary.baseline.windows_judged > 0,
             _ => {}
         }
@@ -205,7 +210,10 @@ impl Findings {
         }
         let change = match self.sums.map(|(windows, squares)| (windows > 0.0).then(|| (squares / windows).sqrt())) {
             [Some(before), Some(after)] => {
-                format!("\nThe RMSE was {} before the change, and {} after it.", number(before), number(after))
+                let [before, after, adapted] = [Some(before), Some(after), self.adapted].map(number);
+                format!(
+                    "\nThe RMSE was {before} before the change, and {after} after it. The adapted forecast's ended at {adapted}."
+                )
             }
             _ => String::new(),
         };

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::options::{Compute, DataOptions, Probes, parse_count, protect_inputs};
 use super::show::{self, Output, note, progress_bar};
+use crate::adapt::Options;
+use crate::daemon::{Alerting, conditions_of};
 use crate::error::{InFile, Result, bail};
 use crate::evaluate::Evaluation;
 use crate::files::write_whole;
@@ -29,6 +31,12 @@ pub(super) struct Eval {
     /// Score only the windows that RealPDEBench's index files list for this.
     #[arg(long, value_enum, ignore_case = true, conflicts_with = "stride")]
     split: Option<Subset>,
+    /// Also score the forecasts as the corrector of `[adapt]` makes them, learning as it goes.
+    #[arg(long)]
+    adapt: bool,
+    /// Do so, and write the model with the corrector that this has warmed.
+    #[arg(long, value_name = "MODEL")]
+    save_corrector: Option<PathBuf>,
     /// Write the RMSE at each lead, of the model, its channels and the rivals.
     #[arg(long, value_name = "FILE.csv")]
     csv: Option<PathBuf>,
@@ -51,7 +59,7 @@ impl Eval {
     pub fn execute(self, output: Output) -> Result<()> {
         let model = Model::open(&self.model)?;
         let (task, mut data) = (&model.spec().task, self.reading.open(&self.data, Part::Real)?);
-        for written in self.csv.iter().chain(&self.plot) {
+        for written in self.csv.iter().chain(&self.plot).chain(&self.save_corrector) {
             protect_inputs(
                 written,
                 data.iter().map(|trajectory| trajectory.path.as_path()).chain([self.model.as_path()]),
@@ -78,6 +86,14 @@ impl Eval {
             note(format!("note: `--stride {stride} --rounds {rounds}` would score this recording as its run did"));
         }
         let mut evaluation = Evaluation::new(task, data, &settings, &self.reading.constants())?;
+        if self.adapt || self.save_corrector.is_some() {
+            evaluation.watch(|binding| {
+                let (conditions, monitored) =
+                    (conditions_of(task, &settings, binding), (binding, model.spec(), settings.stride));
+                Alerting::default().watching(None, &conditions, monitored)
+            })?;
+            evaluation.adapt(&model, Options::default())?;
+        }
         let forecaster = self.compute.load(&model, &self.model)?;
         let bar = progress_bar(evaluation.frames(), "frames");
         let findings = evaluation.run(forecaster, || bar.inc(1));
@@ -85,12 +101,15 @@ impl Eval {
         evaluation.notes.iter().for_each(|text| note(format!("note: {text}")));
         let findings = findings?;
         output.result(&findings, || show::findings(&findings))?;
+        if let Some((path, corrector)) = self.save_corrector.as_ref().zip(evaluation.into_corrector()) {
+            model.save_with(path, &corrector.into_tensors())?;
+        }
         self.csv.iter().try_for_each(|path| write_csv(&findings, path))?;
         self.plot.iter().try_for_each(|path| plot(&findings, path))
     }
 }
 
-fn write_csv(Findings { report, rivals, .. }: &Findings, path: &Path) -> Result<()> {
+fn write_csv(Findings { report, rivals, adapted, .. }: &Findings, path: &Path) -> Result<()> {
     // With a prefix, a spreadsheet never takes a channel's name for a formula.
     let mut columns = vec![("rmse".to_owned(), &report.breakdown.rmse_by_lead)];
     columns.extend(
@@ -101,6 +120,7 @@ fn write_csv(Findings { report, rivals, .. }: &Findings, path: &Path) -> Result<
             (format!("{}_rmse", rival.name.label().to_lowercase().replace(' ', "_")), &rival.rmse_by_lead)
         }),
     );
+    columns.extend(adapted.iter().map(|errors| ("adapted_rmse".into(), &errors.adapted_rmse_by_lead)));
     write_whole(path, |temporary| {
         let mut writer = csv::Writer::from_path(temporary).in_file(path)?;
         writer
@@ -115,11 +135,12 @@ fn write_csv(Findings { report, rivals, .. }: &Findings, path: &Path) -> Result<
     })
 }
 
-fn plot(Findings { report, rivals, .. }: &Findings, path: &Path) -> Result<()> {
+fn plot(Findings { report, rivals, adapted, .. }: &Findings, path: &Path) -> Result<()> {
     let points = |values: &[Option<f64>]| {
         values.iter().zip(1..).filter_map(|(value, lead)| Some((f64::from(lead), (*value)?))).collect::<Vec<_>>()
     };
     let mut lines = vec![("model", points(&report.breakdown.rmse_by_lead))];
+    lines.extend(adapted.iter().map(|errors| ("adapted", points(&errors.adapted_rmse_by_lead))));
     lines.extend(rivals.iter().map(|rival| (rival.name.label(), points(&rival.rmse_by_lead))));
     // DMD can grow without bound, and would flatten the other lines.
     let ceiling =

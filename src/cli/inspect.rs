@@ -123,10 +123,12 @@ pub(super) fn show_model(model: &Model, output: Output) -> Result<()> {
         #[serde(flatten)]
         spec: &'a crate::model::Spec,
         weights: usize,
+        has_corrector: bool,
         sha256: Option<String>,
     }
-    let spec = model.spec();
-    let described = Described { kind: "model", spec, weights: spec.weight_count(), sha256: model.sha256()? };
+    let (spec, has_corrector) = (model.spec(), !model.corrector()?.is_empty());
+    let described =
+        Described { kind: "model", spec, weights: spec.weight_count(), has_corrector, sha256: model.sha256()? };
     output.result(&described, || {
         let task = &spec.task;
         let mut rows = vec![
@@ -138,6 +140,7 @@ pub(super) fn show_model(model: &Model, output: Output) -> Result<()> {
         ];
         rows.extend(task.extent.map(|extent| ["window".into(), format!("{extent}, in m")]));
         rows.extend(spec.provenance.iter().map(|(key, value)| [key.replace('_', " "), value.clone()]));
+        rows.extend(has_corrector.then(|| ["corrector".into(), "warmed; `[adapt]` starts from it".into()]));
         rows.extend(described.sha256.clone().map(|hash| ["sha256".into(), hash]));
 
         let mut channels = vec![["channel", "", "mean", "deviation", ""].map(String::from)];

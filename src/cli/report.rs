@@ -53,7 +53,7 @@ impl Report {
         })?;
         drop(bar);
         written.notes.iter().for_each(|text| note(format!("note: {text}")));
-        let brief = |Run { title, frames, errors, shedding, alerts, .. }: &Run| json!({"run": title, "frames": frames, "windows": errors.windows, "rmse": errors.rmse, "shedding_frequency": shedding, "alerts": alerts});
+        let brief = |Run { title, frames, errors, shedding, alerts, .. }: &Run| json!({"run": title, "frames": frames, "windows": errors.windows, "rmse": errors.rmse, "adapted_rmse": errors.adapted_rmse, "shedding_frequency": shedding, "alerts": alerts});
         let tables: Vec<_> = written.tables.iter().map(|path| path.to_string_lossy()).collect();
         let (path, runs) = (self.output.to_string_lossy(), written.runs.iter().map(brief).collect::<Vec<_>>());
         output.result(&json!({"report": path, "tables": tables, "runs": runs, "notes": written.notes}), || {

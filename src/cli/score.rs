@@ -80,7 +80,7 @@ impl Score {
         if report.breakdown.errors.rmse.is_none() {
             return Err(Error::file(&self.truth, "has no valid value to score against"));
         }
-        output.result(&report, || format!("windows: {}\n\n{}", report.windows, show::report(&report, &[])))
+        output.result(&report, || format!("windows: {}\n\n{}", report.windows, show::report(&report, None, &[])))
     }
 
     /// The place and name of each channel to score.

@@ -7,6 +7,7 @@ use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
+use crate::adapt::AdaptedErrors;
 use crate::error::{Error, Result};
 use crate::metrics::{Errors, Report};
 use crate::monitor::{Findings, RivalErrors};
@@ -71,8 +72,8 @@ pub(super) fn row(label: &str, cells: impl IntoIterator<Item = String>) -> Vec<S
     std::iter::once(label.to_owned()).chain(cells).collect()
 }
 
-/// Every metric, and the RMSE of any rivals.
-pub(super) fn report(report: &Report, rivals: &[RivalErrors]) -> String {
+/// Every metric, and the RMSE of any adapted forecast and rivals.
+pub(super) fn report(report: &Report, adapted: Option<&AdaptedErrors>, rivals: &[RivalErrors]) -> String {
     let breakdown = &report.breakdown;
     let columns: Vec<&Errors> =
         std::iter::once(&breakdown.errors).chain(breakdown.channels.iter().map(|channel| &channel.errors)).collect();
@@ -112,6 +113,7 @@ pub(super) fn report(report: &Report, rivals: &[RivalErrors]) -> String {
         ["all".to_owned()].into_iter().chain(shown.iter().map(|lead| (lead + 1).to_string())),
     );
     let mut ahead = vec![heading, by_lead("forecast", breakdown.errors.rmse, &breakdown.rmse_by_lead)];
+    ahead.extend(adapted.map(|errors| by_lead("adapted", errors.adapted_rmse, &errors.adapted_rmse_by_lead)));
     ahead.extend(rivals.iter().map(|rival| by_lead(rival.name.label(), rival.rmse, &rival.rmse_by_lead)));
     let best =
         rivals.iter().filter_map(|rival| Some((rival.rmse?, rival.name.label()))).min_by(|a, b| a.0.total_cmp(&b.0));
@@ -122,7 +124,18 @@ pub(super) fn report(report: &Report, rivals: &[RivalErrors]) -> String {
         ),
         false => format!("\n\nThe model is NO BETTER than a simple rival ({name})."),
     });
-    format!("{}\n\n{}{}", table(pooled), table(ahead), verdict.unwrap_or_default())
+    let intervals =
+        adapted.and_then(coverage).map(|coverage| format!("\nOf the adapted forecast's values, {coverage}."));
+    format!("{}\n\n{}{}{}", table(pooled), table(ahead), verdict.unwrap_or_default(), intervals.unwrap_or_default())
+}
+
+/// In words, once there have been intervals.
+pub(super) fn coverage(errors: &AdaptedErrors) -> Option<String> {
+    Some(format!(
+        "{:.1} % were within their interval (±{} on average)",
+        100.0 * errors.coverage?,
+        number(errors.interval)
+    ))
 }
 
 /// The metrics, and every count that is not zero.
@@ -148,7 +161,7 @@ pub(super) fn findings(findings: &Findings) -> String {
     if findings.report.windows == 0 {
         text + "\nNOT SCORED: no window was complete"
     } else {
-        format!("{text}\n\n{}", report(&findings.report, &findings.rivals))
+        format!("{text}\n\n{}", report(&findings.report, findings.adapted.as_ref(), &findings.rivals))
     }
 }
 

@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::show::{self, listed, number};
 use crate::alert::{Alert, AlertState};
-use crate::event::{Event, Health, Ready, SourceState, Status, Summary, Traffic};
+use crate::event::{Event, Health, Ready, SourceState, Status, Summary, Traffic, Tuning};
 use crate::monitor::BaselineStatus;
 
 /// Statuses in the line of past errors.
@@ -46,6 +46,7 @@ impl Screen {
                 format!("{} {word} ({}) {message}", chrono::Local::now().format("%H:%M:%S"), kind.name())
             }
             Event::Control(control) => format!("{} {}", chrono::Local::now().format("%H:%M:%S"), control.message),
+            Event::Swap(swap) => format!("{} {}", chrono::Local::now().format("%H:%M:%S"), swap.message),
             Event::Notice { message } => format!("note: {message}"),
             Event::Status(status) => {
                 if self.trend.len() == TREND_LENGTH {
@@ -162,11 +163,28 @@ fn describe_status(status: &Status, recording: bool, trend: &VecDeque<Option<f64
             let bands = [recent.frmse_low, recent.frmse_mid, recent.frmse_high].map(number);
             rows.push(["RMSE".into(), format!("{} now, {} over the run", rmse[0], rmse[1])]);
             rows.push(["last 30 s".into(), bars(trend)]);
+            if let Some((recent, run)) = status.recent_adapted.as_ref().zip(status.adapted.as_ref()) {
+                let [now, all] = [recent, run].map(|errors| number(errors.adapted_rmse));
+                let coverage = show::coverage(recent).map(|coverage| format!("; {coverage}")).unwrap_or_default();
+                rows.push(["adapted".into(), format!("{now} now, {all} over the run{coverage}")]);
+            }
             rows.push(["last frame".into(), format!("{} now, {} over the run", rmse[2], rmse[3])]);
             rows.push(["fRMSE".into(), format!("{} low, {} mid, {} high", bands[0], bands[1], bands[2])]);
         }
     }
+    rows.extend(status.serving.clone().map(|model| ["serving".into(), model]));
+    rows.extend(status.tuning.map(|tuning| ["fine-tuning".into(), describe_tuning(tuning).into()]));
     show::table(rows)
+}
+
+fn describe_tuning(tuning: Tuning) -> &'static str {
+    match tuning {
+        Tuning::Gathering => "gathering frames",
+        Tuning::Training => "training a candidate",
+        Tuning::Shadow => "judging a candidate on new frames",
+        Tuning::NoTime => "waiting: the machine has no time for it",
+        Tuning::Held => "held since an undo",
+    }
 }
 
 fn recorded(traffic: &Traffic) -> String {

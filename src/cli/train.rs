@@ -1,5 +1,6 @@
 //! `wakecast train`
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -29,17 +30,34 @@ pub(super) struct Train {
     /// The data is simulated: add noise, and use the unmeasured channels half of the time.
     #[arg(long)]
     simulated: bool,
+    /// Run at the lowest priority, as beside a live run.
+    #[arg(long)]
+    background: bool,
+    /// How a run names the frames to fine-tune on: in nanoseconds since 1970.
+    #[arg(long, hide = true, value_delimiter = ',', value_parser = parse_span)]
+    received: Vec<Range<u64>>,
     #[command(flatten)]
     design: DesignOptions,
     #[command(flatten)]
     training: TrainingOptions,
 }
 
+fn parse_span(text: &str) -> Result<Range<u64>, &'static str> {
+    text.split_once("..")
+        .and_then(|(start, end)| Some(start.parse().ok()?..end.parse().ok()?))
+        .ok_or("expected START..END")
+}
+
 impl Train {
     pub fn execute(self, output: Output) -> Result<()> {
         let (started, design) = (Instant::now(), self.design.design());
+        if self.background {
+            give_way();
+        }
         self.training.compute.backend()?;
-        let data = self.training.data.open(&self.data, if self.simulated { Part::Simulated } else { Part::Real })?;
+        let mut data =
+            self.training.data.open(&self.data, if self.simulated { Part::Simulated } else { Part::Real })?;
+        data.iter_mut().for_each(|trajectory| trajectory.received_in(&self.received));
         protect_inputs(&self.output, data.iter().map(|trajectory| trajectory.path.as_path()))?;
         let simulated = self.simulated || data.iter().all(Trajectory::is_simulation);
         let parent = self.from.as_deref().map(Model::open).transpose()?;
@@ -78,6 +96,12 @@ impl Train {
             ])
         })
     }
+}
+
+/// Before any thread is started, since on Linux the priority is each thread's own.
+fn give_way() {
+    #[cfg(unix)]
+    let _ = rustix::process::nice(19);
 }
 
 /// The task of a model that is fine-tuned. Flags may repeat it, and not change it.

@@ -6,14 +6,30 @@ use serde::Deserialize;
 
 use crate::drift::{Baseline, Conditions, Inspector, Sensitivity, Skill};
 use crate::error::{Result, bail};
-use crate::model::Spec;
-use crate::monitor::{Binding, Lesson, Sentinel};
+use crate::model::{Spec, Task};
+use crate::monitor::{Binding, Lesson, Sentinel, Settings};
 use crate::notify::Receiver;
 
 /// Without a baseline, one is learnt from this many windows that are judged.
 const LEARNING_WINDOWS: usize = 200;
 /// No baseline takes more windows, which bounds the memory.
 const MOST_WINDOWS: usize = 100_000;
+
+/// What a baseline for these windows holds under, as far as the model's task and the stream tell.
+pub fn conditions_of(task: &Task, settings: &Settings, binding: &Binding) -> Conditions {
+    Conditions {
+        model_sha256: String::new(),
+        operating_point: None,
+        constants: Default::default(),
+        calibration: binding.calibrator.fingerprint,
+        channels: binding.scored_channels().iter().map(|&channel| binding.names[channel].clone()).collect(),
+        grid: task.grid,
+        leads: task.horizon * settings.rounds,
+        // Windows that overlap by much say little more than one of them.
+        stride: settings.stride * (task.horizon / settings.stride).max(1),
+        dt: task.dt,
+    }
+}
 
 /// What a monitor follows: its binding, its model and its stride.
 type Monitored<'a> = (&'a Binding, &'a Spec, usize);
@@ -68,7 +84,7 @@ impl Alerting {
     }
 
     /// For a run: with this baseline, or learning one first.
-    pub(super) fn watching(
+    pub fn watching(
         &self,
         baseline: Option<Baseline>,
         conditions: &Conditions,

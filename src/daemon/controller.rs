@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::adapting::Roster;
 use super::intake::Intake;
 use crate::control::{Command, Control};
 use crate::error::{Result, bail};
@@ -13,11 +14,17 @@ pub(super) struct Controller {
     /// The channels of each source that may be tared.
     sensors: Vec<Vec<String>>,
     resume_at: Mutex<Option<Instant>>,
+    roster: Option<Arc<Roster>>,
 }
 
 impl Controller {
-    pub fn new(intakes: Vec<Arc<Intake>>, monitored: usize, sensors: Vec<Vec<String>>) -> Self {
-        Self { intakes, monitored, sensors, resume_at: Mutex::default() }
+    pub fn new(
+        intakes: Vec<Arc<Intake>>,
+        monitored: usize,
+        sensors: Vec<Vec<String>>,
+        roster: Option<Arc<Roster>>,
+    ) -> Self {
+        Self { intakes, monitored, sensors, resume_at: Mutex::default(), roster }
     }
 
     /// Waits for room in the queues, so the run's loop must not call it.
@@ -27,11 +34,14 @@ impl Controller {
             Command::Tare { channel, .. } => self.source_of(channel)?,
             _ => self.monitored,
         };
-        match command {
+        match &command {
             Command::Pause { minutes } => {
                 *self.resume_at() = Some(Instant::now() + Duration::from_secs_f64(60.0 * minutes))
             }
             Command::Resume {} => *self.resume_at() = None,
+            Command::Swap { model } => self.roster()?.swap(model.trim().as_ref())?,
+            Command::Undo {} => self.roster()?.undo()?,
+            Command::Start { .. } | Command::Baseline {} => self.roster.iter().for_each(|roster| roster.release()),
             _ => {}
         }
         Ok(self.intakes[source].command(command))
@@ -44,6 +54,10 @@ impl Controller {
             tokio::task::spawn_blocking(move || controller.give(Command::Resume {}));
         }
         self.resume_at().map(|end| (end - now).as_secs_f64() / 60.0)
+    }
+
+    fn roster(&self) -> Result<&Roster> {
+        self.roster.as_deref().map_or_else(|| bail!("swapping takes an `[adapt]` section in the rig file"), Ok)
     }
 
     fn resume_at(&self) -> MutexGuard<'_, Option<Instant>> {

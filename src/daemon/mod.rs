@@ -9,6 +9,7 @@
 //! With live sources nothing waits for anything after it: a full queue drops and counts. Files can wait,
 //! so they do, and nothing is skipped.
 
+mod adapting;
 mod alerting;
 mod controller;
 mod intake;
@@ -39,13 +40,15 @@ use crate::queue::{self, WhenFull};
 use crate::record::{Preamble, Recorder};
 use crate::source::{FileSource, FolderSource, SerialSource, Sink, Source, TcpSource, ZenohSource};
 use crate::web::{About, Board, Server};
-pub use alerting::Alerting;
+pub use adapting::Adapt;
+use adapting::{Roster, Trainer, Tuner};
+pub use alerting::{Alerting, conditions_of};
 use controller::Controller;
 use intake::Intake;
 use outputs::Outputs;
 pub use page::{DEFAULT_ADDRESS, Page};
 pub use plan::{Plan, Purpose};
-use run::{Arrivals, Run, Watched};
+use run::{Arrivals, Run, Tutor, Watched};
 pub use sources::{SourcePlan, Transport};
 use watch::Watch;
 use worker::Worker;
@@ -69,7 +72,11 @@ pub async fn run(
     let task = plan.model.spec().task.clone();
     let (leads, replay) = (task.horizon * plan.settings.rounds, plan.is_replay());
     let when_full = if replay { WhenFull::Wait } else { WhenFull::Drop };
-    let worker = Worker::start(&plan.model, &backend, leads).map_err(|error| error.about(&plan.model_path))?;
+    let frozen = (plan.model_path.clone(), plan.conditions.model_sha256.clone());
+    let roster =
+        plan.adapt.as_ref().map(|_| Arc::new(Roster::new(frozen, task.clone(), backend.clone(), plan.folder.clone())));
+    let worker =
+        Worker::start(&plan.model, &backend, leads, roster.clone()).map_err(|error| error.about(&plan.model_path))?;
     let listener = plan.page.as_ref().map(Page::bind).transpose()?;
     let session = open_session(&mut plan)?;
     let zenoh = session
@@ -129,9 +136,15 @@ pub async fn run(
     }
 
     let tareable = sensors.iter().map(|stream| stream.map(|stream| stream.channels.clone()).unwrap_or_default());
-    let controller = Arc::new(Controller::new(intakes, plan.monitored, tareable.collect()));
+    let controller = Arc::new(Controller::new(intakes, plan.monitored, tareable.collect(), roster.clone()));
+    let tuner = outputs
+        .recorder
+        .as_ref()
+        .zip(roster)
+        .and_then(|(recorder, roster)| start_tuner(&plan, &backend, recorder, roster));
     let dt = plan.frame_seconds.filter(|_| !replay);
     let mut run = Run::new((plan.monitor, plan.joiner), worker, (watched, controller.clone()), outputs, inputs, dt);
+    run.tutor = tuner.transpose()?.map(Tutor::new);
     run.show_status();
     let outputs = &mut run.outputs;
     if let Some(((listener, notice), board)) = listener.zip(board) {
@@ -158,6 +171,17 @@ fn sensors(plan: &Plan) -> Vec<Option<&Stream>> {
     let grid = |index, stream: &Stream| stream.measured_grid().or((index == plan.monitored).then_some(plan.scene.grid));
     let streams = plan.sources.iter().map(|source| &source.stream).enumerate();
     streams.map(|(index, stream)| grid(index, stream).is_none_or(|grid| grid.cells() == 1).then_some(stream)).collect()
+}
+
+fn start_tuner(plan: &Plan, backend: &Backend, recorder: &Recorder, roster: Arc<Roster>) -> Option<Result<Tuner>> {
+    let (adapt, task) = (plan.adapt.as_ref().filter(|adapt| adapt.fine_tune)?, &plan.model.spec().task);
+    let calibration = plan.sources[plan.monitored].stream.calibration.iter();
+    let needs_all_files = calibration
+        .flat_map(|calibration| calibration.channels.values())
+        .any(|response| response.tare > 0)
+        || sensors(plan).iter().flatten().flat_map(|stream| &stream.channels).any(|name| task.inputs.contains(name));
+    let (program, recording) = (plan.trainer.clone(), recorder.folder.clone());
+    Some(Tuner::start(adapt, Trainer { program, backend: backend.clone(), recording, needs_all_files }, roster))
 }
 
 fn open_session(plan: &mut Plan) -> Result<Option<Session>> {

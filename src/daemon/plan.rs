@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::Alerting;
 use super::page::{Page, Web};
 use super::rig::{Rig, SourceKind};
 use super::run::Joined;
 use super::sources::{Section, SourcePlan, Transport, check_together};
+use super::{Adapt, Alerting, conditions_of};
 use crate::calibration::Measured;
 use crate::drift::{Baseline, Conditions};
 use crate::error::{Error, Result, bail};
@@ -59,6 +59,12 @@ pub struct Plan {
     pub baseline_path: Option<PathBuf>,
     /// How readily to alert, and whom.
     pub alerting: Alerting,
+    /// How to adapt, unless the run does not.
+    pub adapt: Option<Adapt>,
+    /// wakecast's binary, which fine-tunes in the background. A program that embeds the library has to name it.
+    pub trainer: PathBuf,
+    /// The rig file's folder.
+    pub(super) folder: PathBuf,
     /// What works, but may not be what the user meant.
     pub warnings: Vec<String>,
     pub(super) recording_limit: u64,
@@ -120,6 +126,12 @@ impl Plan {
             problems.0.extend((value == Some(0)).then(|| format!("{key} must be at least 1")));
         }
 
+        let mut adapt = rig.adapt.clone().filter(|adapt| adapt.enabled && purpose == Purpose::Running);
+        problems.check("`[adapt]`", adapt.as_ref().map_or(Ok(()), Adapt::validate));
+        let lacks_recording = is_live && recordings.is_none() && adapt.as_ref().is_some_and(|adapt| adapt.fine_tune);
+        // A file is through sooner than a training, and its scores should not depend on the machine's speed.
+        adapt.iter_mut().for_each(|adapt| adapt.fine_tune &= is_live && !lacks_recording);
+
         let planned = rig.source.iter().enumerate();
         let planned = planned.map(|(index, keys)| {
             problems.check(
@@ -140,20 +152,20 @@ impl Plan {
             model_sha256: problems.check("`model`", model.sha256())?.unwrap_or_default(),
             operating_point: rig.operating_point.clone(),
             constants,
-            calibration: binding.calibrator.fingerprint,
-            channels: binding.scored_channels().iter().map(|&channel| binding.names[channel].clone()).collect(),
-            grid: task.grid,
-            leads: task.horizon * settings.rounds,
-            // Windows that overlap by much say little more than one of them.
-            stride: stride * (task.horizon / stride).max(1),
-            dt: task.dt,
+            ..conditions_of(&task, &settings, &binding)
         };
         let baseline = rig.baseline.as_ref().filter(|_| purpose == Purpose::Running);
         let baseline =
             problems.check("`baseline`", baseline.map(|path| Baseline::read(path, &conditions)).transpose())?;
+        let adapting = adapt.as_ref().map(|adapt| monitor.adapt(&model, adapt.options()));
         let warnings = [
+            Vec::from_iter(problems.check("`[adapt]`", adapting.transpose())?.flatten()),
+            Vec::from_iter(
+                lacks_recording
+                    .then(|| "without a recording there is no fine-tuning; the corrector works all the same".into()),
+            ),
             baseline_warnings(baseline.as_ref(), stride, rig.alerts.false_alarm_hours),
-            warnings(&rig, &task, &sources[monitored]),
+            warnings(&task, &sources[monitored]),
             rough_joins(&task, &sources, monitored),
         ]
         .concat();
@@ -179,6 +191,9 @@ impl Plan {
         };
         Some(Self {
             page,
+            adapt,
+            trainer: std::env::current_exe().unwrap_or_else(|_| "wakecast".into()),
+            folder: crate::files::folder_of(path).to_owned(),
             scene,
             monitor,
             joiner,
@@ -296,10 +311,8 @@ fn baseline_warnings(baseline: Option<&Baseline>, stride: usize, hours: Option<f
         .collect()
 }
 
-fn warnings(rig: &Rig, task: &Task, monitored: &SourcePlan) -> Vec<String> {
-    let adapts = rig.adapt.as_ref().is_some_and(|adapt| adapt.enabled != Some(false));
-    let mut warnings =
-        Vec::from_iter(adapts.then(|| "`[adapt]` has no effect: this version does not adapt".to_owned()));
+fn warnings(task: &Task, monitored: &SourcePlan) -> Vec<String> {
+    let mut warnings = Vec::new();
     match (&monitored.transport, task.dt) {
         (Transport::File(data), dt) => {
             warnings.extend(data.iter().find_map(|trajectory| trajectory.time_step_fault(dt)))

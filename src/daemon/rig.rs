@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::Alerting;
 use super::page::Web;
+use super::{Adapt, Alerting};
 use crate::error::{Result, bail};
 use crate::join::JoinBy;
 use crate::network::Endpoints;
@@ -34,7 +34,6 @@ pub(super) struct Rig {
     #[serde(default)]
     pub alerts: Alerting,
     pub web: Option<Web>,
-    /// Part of the rig file's fixed format, for a feature that this version lacks; it says so.
     pub adapt: Option<Adapt>,
 }
 
@@ -90,12 +89,6 @@ impl Default for Record {
     fn default() -> Self {
         Self { enabled: true, dir: "runs".into(), max_gigabytes: None }
     }
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Adapt {
-    pub enabled: Option<bool>,
 }
 
 impl Rig {

@@ -1,9 +1,11 @@
 //! The model's own threads.
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use super::adapting::Roster;
 use crate::error::{Error, Result};
+use crate::event::Swap;
 use crate::model::{Backend, Forecaster, Model};
 use crate::monitor::{Forecast, Request, Responder};
 use crate::threads;
@@ -16,15 +18,17 @@ const MAX_BACKLOG_WINDOWS: usize = 256;
 /// Runs one forecast at a time.
 pub(super) struct Worker {
     requests: mpsc::SyncSender<Request>,
-    answers: tokio::sync::mpsc::Receiver<(Forecast, Duration)>,
+    answers: tokio::sync::mpsc::Receiver<(Forecast, Option<Swap>, Duration)>,
     busy: bool,
     /// What a forecast takes, smoothed over the last few.
     pub forecast_time: Duration,
+    /// One network's share of that.
+    pub frozen_time: Duration,
 }
 
 impl Worker {
     /// Loads the model and runs it, so that any fault shows, and all memory is touched, before frames arrive.
-    pub fn start(model: &Model, backend: &Backend, leads: usize) -> Result<Self> {
+    pub fn start(model: &Model, backend: &Backend, leads: usize, roster: Option<Arc<Roster>>) -> Result<Self> {
         let pool =
             rayon::ThreadPoolBuilder::new().thread_name(|index| format!("model-{index}")).start_handler(|_| give_way());
         let pool =
@@ -44,15 +48,17 @@ impl Worker {
             pool.install(move || {
                 let mut responder = Responder::new(forecaster);
                 for request in asked {
+                    let swap = roster.as_ref().and_then(|roster| roster.hand_over(&mut responder));
                     let start = Instant::now();
                     let forecast = responder.answer(request);
-                    if answered.blocking_send((forecast, start.elapsed())).is_err() {
+                    let swap = swap.map(|swap| Swap { frame: forecast.frame, ..swap });
+                    if answered.blocking_send((forecast, swap, start.elapsed())).is_err() {
                         return;
                     }
                 }
             });
         })?;
-        Ok(Self { requests, answers, busy: false, forecast_time })
+        Ok(Self { requests, answers, busy: false, forecast_time, frozen_time: forecast_time })
     }
 
     /// How many windows may wait.
@@ -75,13 +81,14 @@ impl Worker {
         }
     }
 
-    /// Waits for the running forecast.
-    pub async fn answer(&mut self) -> Result<Forecast> {
+    /// Waits for the running forecast, and for the swap that came before it, if any.
+    pub async fn answer(&mut self) -> Result<(Forecast, Option<Swap>)> {
         let answer = self.answers.recv().await;
         self.busy = false;
-        let (forecast, time) = answer.ok_or_else(|| Error::Unavailable("the model's thread has died".into()))?;
+        let (forecast, swap, time) = answer.ok_or_else(|| Error::Unavailable("the model's thread has died".into()))?;
         self.forecast_time = (self.forecast_time * 7 + time) / 8;
-        Ok(forecast)
+        self.frozen_time = (self.frozen_time * 7 + time / forecast.networks()) / 8;
+        Ok((forecast, swap))
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Received {
 pub struct Quality {
     /// Whether forecasts from it and against it say nothing about the model.
     pub unsound: bool,
+    /// Whether it came while something kept going wrong.
+    pub is_suspect: bool,
     /// The share of the cells that arrived missing, and were there in the frame before.
     pub dropouts: f64,
 }
@@ -89,7 +91,7 @@ impl Inspector {
         let dropped: u32 =
             self.arrived.iter().zip(&frame.arrived).map(|(&before, &now)| u32::from(before & !now)).sum();
         self.arrived.clone_from(&frame.arrived);
-        Quality { unsound, dropouts: f64::from(dropped) / frame.arrived.len() as f64 }
+        Quality { unsound, is_suspect: self.fault.is_some(), dropouts: f64::from(dropped) / frame.arrived.len() as f64 }
     }
 
     fn fault_of(&mut self, frame: &Received) -> Option<String> {

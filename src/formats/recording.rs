@@ -4,6 +4,7 @@
 //! a kill; every chunk whose CRC is right is read, and no other.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use mcap::records::{ChunkHeader, Record};
@@ -121,6 +122,8 @@ pub struct Recording {
     /// What the run was.
     pub manifest: Manifest,
     files: Vec<PathBuf>,
+    /// Of the monitored source, only what was received in these spans is handed out, if there are any.
+    pub(super) spans: Vec<Range<u64>>,
 }
 
 impl Recording {
@@ -140,7 +143,7 @@ impl Recording {
         }
         for file in &files {
             if let Some(manifest) = read_manifest(file)? {
-                return Ok(Self { path: path.to_owned(), manifest, files });
+                return Ok(Self { path: path.to_owned(), manifest, files, spans: Vec::new() });
             }
         }
         Err(Error::file(path, format!("not a wakecast recording, or damaged at its start: no readable `{MANIFEST}`")))
@@ -246,10 +249,12 @@ impl Recording {
 
     pub(super) fn read_monitored(&self, sink: &mut dyn FnMut(Stored) -> Result<()>) -> Result<Vec<String>> {
         let (stream, grid) = self.monitored();
+        let is_wanted = |time: &u64| self.spans.is_empty() || self.spans.iter().any(|span| span.contains(time));
         self.read_joined(|item| {
             let (frame, sensors) = match item {
                 Stored::Command(command) => return sink(Stored::Command(command)),
                 Stored::Frame(frame, _) if frame.source != self.manifest.monitored || frame.rejected => return Ok(()),
+                Stored::Frame(frame, _) if !is_wanted(&frame.received) => return Ok(()),
                 Stored::Frame(frame, sensors) => (frame, sensors),
             };
             let layout = frame.message.layout();
@@ -281,7 +286,8 @@ impl Recording {
     }
 }
 
-fn segments(folder: &Path) -> Result<Vec<PathBuf>> {
+/// The files of the recording in `folder`, in order.
+pub fn segments(folder: &Path) -> Result<Vec<PathBuf>> {
     list(folder, |path| has_extension(path, &["mcap"]))
 }
 

@@ -125,6 +125,13 @@ impl Trajectory {
         }
     }
 
+    /// Of a recording, only the frames that were received in these spans of nanoseconds since 1970, if there are any.
+    pub fn received_in(&mut self, spans: &[Range<u64>]) {
+        if let Reader::Recording(recording) = &mut self.reader {
+            recording.spans = spans.to_vec();
+        }
+    }
+
     /// The constants stored with the data that are among `inputs`, with `given` ones taking their place.
     pub fn constants_for(&self, inputs: &[String], given: &BTreeMap<String, f32>) -> BTreeMap<String, f32> {
         let stored = self.constants.iter().filter(|(name, _)| inputs.contains(name));

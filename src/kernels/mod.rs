@@ -52,7 +52,7 @@ pub(crate) fn dispatch<T>(body: impl FnOnce() -> T) -> T {
 }
 
 /// Floats in a cache line.
-const CACHE_LINE: usize = 16;
+pub(crate) const CACHE_LINE: usize = 16;
 
 /// A set of vector instructions that this processor has.
 #[derive(Debug, Clone, Copy)]

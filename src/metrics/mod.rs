@@ -13,7 +13,7 @@ mod totals;
 
 use serde::{Deserialize, Serialize};
 
-pub use scorer::{Scorer, Scoring, Window};
+pub use scorer::{RECENT_WINDOWS, Scorer, Scoring, Window};
 pub(crate) use sums::sum;
 pub use sums::{Errors, Sums, largest_magnitude, squared_difference};
 
@@ -89,6 +89,6 @@ impl Mean {
     }
 }
 
-fn ratio(numerator: f64, denominator: f64) -> Option<f64> {
+pub(crate) fn ratio(numerator: f64, denominator: f64) -> Option<f64> {
     (denominator > 0.0).then(|| numerator / denominator)
 }

@@ -12,7 +12,7 @@ use crate::error::{Result, bail};
 use crate::frame::Grid;
 
 /// How many of the latest windows [`Scorer::recent`] pools.
-const RECENT_WINDOWS: usize = 20;
+pub const RECENT_WINDOWS: usize = 20;
 
 /// What is scored.
 #[derive(Debug, Clone)]

@@ -8,7 +8,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use safetensors::tensor::{Dtype, Metadata, TensorView};
+use safetensors::tensor::{Dtype, Metadata, TensorInfo, TensorView};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -16,8 +16,11 @@ use super::Spec;
 use crate::error::{Error, InFile, Result, bail};
 use crate::files::write_whole;
 
-/// The version of the model file that this wakecast writes, and the newest that it reads.
+/// The version of a model file that holds a network alone.
 pub const FORMAT_VERSION: u32 = 1;
+/// That of one with a corrector too, which is the newest that this wakecast reads.
+const VERSION_WITH_CORRECTOR: u32 = 2;
+const CORRECTOR_PREFIX: &str = "corrector.";
 const METADATA_KEY: &str = "wakecast";
 const MAX_HEADER_BYTES: u64 = 16 << 20;
 
@@ -94,6 +97,16 @@ impl Model {
         }
     }
 
+    /// The tensors of the corrector that was saved with it; none as a rule.
+    pub fn corrector(&self) -> Result<BTreeMap<String, Weights>> {
+        let Store::File { index, .. } = &self.store else { return Ok(BTreeMap::new()) };
+        let read = |(name, info): (String, &TensorInfo)| {
+            let own = name.strip_prefix(CORRECTOR_PREFIX)?.to_owned();
+            Some(self.tensor(&name).map(|values| (own, Weights { shape: info.shape.clone(), values: values.into() })))
+        };
+        index.tensors().into_iter().filter_map(read).collect()
+    }
+
     /// The SHA-256 of the file that the model was opened from, as `sha256sum` prints it.
     pub fn sha256(&self) -> Result<Option<String>> {
         let Store::File { path, file, .. } = &self.store else { return Ok(None) };
@@ -117,18 +130,24 @@ impl Model {
 
     /// Writes the model, whole or not at all.
     pub fn save(&self, path: &Path) -> Result<()> {
-        self.write(path, false)
+        self.save_with(path, &BTreeMap::new())
+    }
+
+    /// The same, with a corrector's tensors.
+    pub fn save_with(&self, path: &Path, corrector: &BTreeMap<String, Weights>) -> Result<()> {
+        corrector.iter().try_for_each(|(name, tensor)| check_finite(name, &tensor.values))?;
+        self.write(path, corrector, false)
     }
 
     /// Writes the weights as PyTorch's `load_state_dict` takes them: complex ones as complex, and
     /// with batch norm's counters. The description goes under the metadata key `wakecast_spec`.
     pub fn save_for_pytorch(&self, path: &Path) -> Result<()> {
-        self.write(path, true)
+        self.write(path, &BTreeMap::new(), true)
     }
 
-    fn write(&self, path: &Path, for_pytorch: bool) -> Result<()> {
-        let description =
-            serde_json::to_string(&Versioned { format_version: FORMAT_VERSION, content: &self.spec }).in_file(path)?;
+    fn write(&self, path: &Path, corrector: &BTreeMap<String, Weights>, for_pytorch: bool) -> Result<()> {
+        let format_version = if corrector.is_empty() { FORMAT_VERSION } else { VERSION_WITH_CORRECTOR };
+        let description = serde_json::to_string(&Versioned { format_version, content: &self.spec }).in_file(path)?;
         let blueprint = self.spec.blueprint();
         let tensors = blueprint.tensors();
         let values = tensors.iter().map(|(name, _)| self.tensor(name)).collect::<Result<Vec<_>>>()?;
@@ -141,6 +160,10 @@ impl Model {
                 TensorView::new(if complex { Dtype::C64 } else { Dtype::F32 }, shape, bytemuck::cast_slice(values))
                     .in_file(path)?,
             ));
+        }
+        for (name, Weights { shape, values }) in corrector {
+            let view = TensorView::new(Dtype::F32, shape.clone(), bytemuck::cast_slice(values)).in_file(path)?;
+            views.push((format!("{CORRECTOR_PREFIX}{name}"), view));
         }
         for norm in blueprint.stages().filter_map(|dense| dense.norm.as_ref()).filter(|_| for_pytorch) {
             views.push((
@@ -178,15 +201,16 @@ fn read_header(file: &mut File) -> Result<(Spec, Metadata, u64)> {
         bail!("{FOREIGN}");
     };
     let Versioned::<()> { format_version, .. } = serde_json::from_str(description).map_err(|cause| invalid(&cause))?;
-    if format_version > FORMAT_VERSION {
+    if format_version > VERSION_WITH_CORRECTOR {
         bail!(
-            "the model is of format {format_version}, and this wakecast reads up to {FORMAT_VERSION}: upgrade wakecast"
+            "the model is of format {format_version}, and this wakecast reads up to {VERSION_WITH_CORRECTOR}: upgrade wakecast"
         );
     }
     let spec: Spec = serde_json::from_str(description).map_err(|cause| invalid(&cause))?;
 
     let tensors = index.tensors();
-    check_tensors(&spec, tensors.iter().map(|(name, info)| (name.as_str(), &info.shape[..])).collect())?;
+    let network = tensors.iter().filter(|(name, _)| !name.starts_with(CORRECTOR_PREFIX));
+    check_tensors(&spec, network.map(|(name, info)| (name.as_str(), &info.shape[..])).collect())?;
     if let Some((name, info)) = tensors.iter().find(|(_, info)| info.dtype != Dtype::F32) {
         bail!("tensor `{name}` is {}, not F32", info.dtype);
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::adapt::Place;
 use crate::calibration::{Calibrator, VELOCITY, Velocity};
 use crate::control::Label;
 use crate::error::{Error, Result, bail};
@@ -155,6 +156,11 @@ impl Binding {
     /// The source's channels that are scored.
     pub fn scored_channels(&self) -> Vec<usize> {
         self.scored.iter().map(|scored| scored.channel).collect()
+    }
+
+    /// Where each scored channel is.
+    pub fn places(&self) -> Vec<Place> {
+        self.scored.iter().map(|&Scored { output, channel, .. }| Place { output, channel }).collect()
     }
 
     /// The source's channel that measures an output, if one does.

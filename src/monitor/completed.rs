@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Binding, Frame};
+use crate::adapt::AdaptedErrors;
 use crate::frame::{Clip, Field, clip_plane, plane};
 use crate::kernels::vectorised;
-use crate::metrics::Breakdown;
+use crate::metrics::{Breakdown, squared_difference};
 
 /// Means are handed out once they are of this many frames.
 const FRAMES_AVERAGED: usize = 500;
@@ -30,6 +31,12 @@ pub struct Score {
     pub window_mean_rmse_by_lead: Vec<Option<f64>>,
     /// That of dynamic mode decomposition.
     pub dmd_rmse_by_lead: Vec<Option<f64>>,
+    /// If the run adapts.
+    #[serde(flatten)]
+    pub adapted: Option<Box<AdaptedErrors>>,
+    /// If a candidate was judged on it: the RMSE of the serving network, and of that.
+    #[serde(skip)]
+    pub shadow: Option<[f64; 2]>,
 }
 
 /// A forecast, and what was then measured.
@@ -40,14 +47,30 @@ pub struct Completed {
     pub(super) binding: Arc<Binding>,
     pub(super) truth: Vec<Arc<Frame>>,
     pub(super) forecast: Arc<Clip>,
+    pub(super) adapted: Option<Arc<Clip>>,
 }
 
 impl Completed {
     /// One output at one lead, both counting from 0: what was measured, if it is, and the forecast.
-    pub fn planes(&self, lead: usize, output: usize) -> Option<(Option<&[f32]>, &[f32])> {
+    pub fn planes(&self, lead: usize, output: usize, is_adapted: bool) -> Option<(Option<&[f32]>, &[f32])> {
         let (truth, outputs) = (self.truth.get(lead)?, self.forecast.dim().1);
         let measured = self.binding.channel_of(output).map(|channel| plane(truth, channel));
-        (output < outputs).then(|| (measured, clip_plane(&self.forecast, lead, output)))
+        let forecast = self.adapted.as_ref().filter(|_| is_adapted).unwrap_or(&self.forecast);
+        (output < outputs).then(|| (measured, clip_plane(forecast, lead, output)))
+    }
+
+    /// That of another forecast of the same frames.
+    pub(super) fn rmse_of(&self, forecast: &Clip) -> f64 {
+        let planes = self
+            .truth
+            .iter()
+            .enumerate()
+            .flat_map(|frame| self.binding.scored.iter().map(move |scored| (frame, scored)));
+        let sums = planes.map(|((lead, truth), scored)| {
+            squared_difference(clip_plane(forecast, lead, scored.output), plane(truth, scored.channel))
+        });
+        let (values, squares) = sums.fold((0.0, 0.0), |all, own| (all.0 + own.0, all.1 + own.1));
+        (squares / values).sqrt()
     }
 
     /// Adds, for each scored channel and over the leads at which a cell was measured, the measured values, the

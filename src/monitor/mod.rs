@@ -3,9 +3,11 @@
 //! The monitor opens nothing, reads no clock and starts no thread. The frame number is its clock,
 //! so live, replayed and offline scores agree.
 
+mod adapting;
 mod binding;
 mod completed;
 mod feeder;
+mod findings;
 mod observation;
 mod pool;
 mod request;
@@ -18,20 +20,22 @@ mod tests;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use serde::Serialize;
-
+use crate::adapt::{AdaptedErrors, Corrector, Options};
 use crate::control::{Label, Point};
 use crate::drift::{Quality, Received};
 use crate::error::{Result, bail};
 use crate::frame::{Break, Clip, Delivered, Field, SequenceCounts, clip_plane, plane};
-use crate::metrics::{Breakdown, Errors, Report, Scorer, Scoring, Sums, Window};
-use crate::model::Task;
+use crate::metrics::{Breakdown, Errors, Scorer, Scoring, Sums, Window};
+use crate::model::{Model, Task};
 use crate::wire::{BadMessage, Message};
+use adapting::{Adapting, Correction, last_tick};
 pub use binding::{Binding, Feed, adapt_stored};
 pub use completed::{CellSums, Completed, Score};
 pub use feeder::Feeder;
+pub use findings::{Findings, WindowCounts};
 pub use pool::{ByLead, Pool, Pooled};
-pub use request::{Forecast, Request, Responder};
+use request::Others;
+pub use request::{Forecast, Published, Request, Responder};
 use rivals::Rivals;
 pub use rivals::{Rival, RivalErrors};
 pub use sentinel::{BaselineStatus, Lesson, Sentinel, Word};
@@ -50,45 +54,12 @@ pub struct Settings {
     pub probes: Vec<(usize, usize)>,
 }
 
-/// What became of the windows that are not among the complete ones, and of unusable frames.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize)]
-pub struct WindowCounts {
-    /// Never forecast, because the model was behind.
-    pub windows_skipped: u64,
-    /// Forecast, but not all of their frames arrived.
-    pub windows_incomplete: u64,
-    /// The model gave no usable forecast.
-    pub windows_failed: u64,
-    /// Complete, but forecast only after their frames had arrived.
-    pub windows_late: u64,
-    /// Frames with a channel that had no valid value. Each counts as a gap.
-    pub frames_withheld: u64,
-}
-
-/// All that the monitor has found.
-#[derive(Debug, Clone, Serialize)]
-pub struct Findings {
-    /// Over all complete windows.
-    #[serde(flatten)]
-    pub report: Report,
-    /// The simple forecasts that a model has to beat, over the same windows.
-    pub rivals: Vec<RivalErrors>,
-    /// Over the latest complete windows.
-    pub recent: Breakdown,
-    /// Over the frames that did arrive for incomplete windows.
-    pub incomplete: Errors,
-    /// The other windows.
-    #[serde(flatten)]
-    pub counts: WindowCounts,
-    /// Faults in the numbering of the frames.
-    #[serde(flatten)]
-    pub sequence: SequenceCounts,
-}
-
 /// A usable frame.
 struct Frame {
     field: Field,
     quality: Quality,
+    /// Rises by one within a stretch, and by more between two.
+    tick: u64,
 }
 
 impl std::ops::Deref for Frame {
@@ -110,13 +81,14 @@ struct Pending {
     closed: bool,
     /// Whether it may teach a baseline or be held against one.
     is_judged: bool,
+    is_lesson: bool,
     stage: Stage,
 }
 
 enum Stage {
     Waiting,
     Running,
-    Scoring { forecast: Arc<Clip>, window: Box<Window>, late: bool },
+    Scoring { forecast: Arc<Clip>, window: Box<Window>, late: bool, correction: Option<Correction> },
 }
 
 /// Forecast windows, and their scores.
@@ -138,6 +110,9 @@ pub struct Monitor {
     scorer: Scorer,
     rivals: Rivals,
     sentinel: Option<Sentinel>,
+    adapting: Option<Adapting>,
+    /// The usable frames so far, and the stretches.
+    taken: (u64, u64),
     /// Frames pushed since a window last began, and the counts at that time.
     drought: (usize, u64, SequenceCounts),
     run: Option<Label>,
@@ -152,6 +127,22 @@ pub struct Monitor {
     windows: u64,
 }
 
+/// Refuses settings under which `copies` of each open forecast would be too much.
+fn check_memory(task: &Task, leads: usize, stride: usize, copies: usize) -> Result<()> {
+    // Besides the open forecasts, the running means for r2 take as much as three.
+    let clips = leads.div_ceil(stride).saturating_add(4);
+    let bytes = [copies, clips, leads, task.outputs.len(), task.grid.cells()]
+        .into_iter()
+        .fold(size_of::<f32>(), usize::saturating_mul);
+    if bytes > MAX_PENDING_BYTES {
+        let (rounds, needed, limit) = (leads / task.horizon, bytes >> 30, MAX_PENDING_BYTES >> 30);
+        bail!(
+            "{rounds} `rounds` at `stride` {stride} would hold {needed} GiB of forecasts, over the limit of {limit}: use fewer rounds or a longer stride"
+        );
+    }
+    Ok(())
+}
+
 impl Monitor {
     /// A monitor that skips no window until [`Self::limit_backlog`] is called.
     pub fn new(task: &Task, settings: &Settings, binding: Binding) -> Result<Self> {
@@ -160,23 +151,15 @@ impl Monitor {
             bail!("`stride` and `rounds` must be at least 1");
         }
         let leads = task.horizon.saturating_mul(rounds);
-        // Besides the open forecasts, the running means for r2 take as much as three.
-        let clips = leads.div_ceil(stride).saturating_add(4);
-        let bytes = [clips, leads, task.outputs.len(), task.grid.cells()]
-            .into_iter()
-            .fold(size_of::<f32>(), usize::saturating_mul);
-        if bytes > MAX_PENDING_BYTES {
-            let (needed, limit) = (bytes >> 30, MAX_PENDING_BYTES >> 30);
-            bail!(
-                "{rounds} `rounds` at `stride` {stride} would hold {needed} GiB of forecasts, over the limit of {limit}: use fewer rounds or a longer stride"
-            );
-        }
+        check_memory(task, leads, stride, 1)?;
         let channels = binding.scored.iter().map(|scored| scored.name.clone()).collect();
         let probes = if settings.probes.is_empty() { &binding.probes } else { &settings.probes }.clone();
         Ok(Self {
             scorer: Scorer::new(Scoring { leads, grid: task.grid, channels, probes })?,
             rivals: Rivals::new(task.window, leads, binding.scored.len() * task.grid.cells()),
             sentinel: None,
+            adapting: None,
+            taken: (0, 1),
             drought: Default::default(),
             task: task.clone(),
             stride,
@@ -204,6 +187,28 @@ impl Monitor {
     /// Has `sentinel` see every later frame and window.
     pub fn watch(&mut self, sentinel: Sentinel) {
         self.sentinel = Some(sentinel);
+    }
+
+    /// Corrects every later forecast, starting from the corrector that `model` has. Returns what to say if that is of no use.
+    pub fn adapt(&mut self, model: &Model, options: Options) -> Result<Option<String>> {
+        // Each open forecast gets a corrected one and its intervals.
+        check_memory(&self.task, self.leads, self.stride, 3)?;
+        let mut corrector = Corrector::new(model.spec(), self.leads, &self.binding.places(), options);
+        let saved = Some(model.corrector()?).filter(|saved| !saved.is_empty());
+        let fault = saved.and_then(|saved| corrector.restore(&saved).err());
+        self.adapting = Some(Adapting::new(corrector));
+        Ok(fault.map(|fault| fault.to_string()))
+    }
+
+    /// The corrector, with all that there has been to learn.
+    pub fn into_corrector(mut self) -> Option<Corrector> {
+        self.learn();
+        self.adapting.map(|adapting| adapting.corrector)
+    }
+
+    /// The adapted forecasts' errors over all complete windows, and over the latest ones.
+    pub fn adapted(&self) -> Option<[AdaptedErrors; 2]> {
+        self.adapting.as_ref().map(Adapting::errors)
     }
 
     /// The sentinel, if there is one.
@@ -260,6 +265,7 @@ impl Monitor {
     pub fn next_request(&mut self) -> Option<Request> {
         let window = self.pending.iter_mut().find(|window| matches!(window.stage, Stage::Waiting))?;
         window.stage = Stage::Running;
+        window.is_lesson = self.adapting.as_mut().is_some_and(|adapting| adapting.picks(&window.inputs, self.leads));
         let clip = self.spare.take().unwrap_or_else(|| self.task.grid.clip(self.leads, self.task.outputs.len()));
         Some(Request {
             id: window.id,
@@ -267,21 +273,37 @@ impl Monitor {
             inputs: window.inputs.clone(),
             binding: window.binding.clone(),
             clip,
+            is_lesson: window.is_lesson,
         })
     }
 
-    /// Takes the model's answer, and scores it against the frames that have arrived already.
-    pub fn finish(&mut self, forecast: Forecast) {
-        let Some(index) = self.pending.iter().position(|window| window.id == forecast.id) else { return };
-        if let Ok(forecast) = forecast.clip {
+    /// Takes the model's answer, hands what is made of it to `publish`, and scores it against the frames that have
+    /// arrived already.
+    pub fn finish_with(&mut self, Forecast { id, frame, clip, others }: Forecast, publish: impl FnOnce(Published)) {
+        let Some(index) = self.pending.iter().position(|window| window.id == id) else { return };
+        if let Ok(forecast) = clip {
             let pending = &mut self.pending[index];
-            pending.stage = Stage::Scoring { forecast, window: Box::new(self.scorer.window()), late: pending.closed };
+            let correction =
+                self.adapting.as_mut().map(|adapting| adapting.correct(&pending.inputs, &forecast, others));
+            publish(match &correction {
+                Some(Correction { adapted, .. }) => {
+                    Published { frame, forecast: adapted.forecast.clone(), widths: Some(adapted.widths.clone()) }
+                }
+                None => Published { frame, forecast: forecast.clone(), widths: None },
+            });
+            pending.stage =
+                Stage::Scoring { forecast, window: Box::new(self.scorer.window()), late: pending.closed, correction };
             (0..self.leads).for_each(|lead| pending.score(lead, &mut self.scorer));
         } else {
             self.pending.remove(index);
             self.counts.windows_failed += 1;
         }
         self.settle();
+    }
+
+    /// The same, with nobody to publish to.
+    pub fn finish(&mut self, forecast: Forecast) {
+        self.finish_with(forecast, drop);
     }
 
     /// The next score, in the order of the windows.
@@ -291,10 +313,20 @@ impl Monitor {
 
     /// What `take` makes of the next score, and of its window.
     pub fn next_window<T>(&mut self, take: impl FnOnce(Score, &Completed) -> T) -> Option<T> {
-        let (score, window) = self.scores.pop_front()?;
+        let Some((score, window)) = self.scores.pop_front() else {
+            // Here, the model is already at work on the next window.
+            self.learn();
+            return None;
+        };
         let taken = take(score, &window);
         self.spare = Arc::into_inner(window.forecast).or(self.spare.take());
+        self.adapting.iter_mut().zip(window.adapted).for_each(|(adapting, clip)| adapting.corrector.recycle(clip));
         Some(taken)
+    }
+
+    /// How many usable frames there have been.
+    pub fn frames_taken(&self) -> u64 {
+        self.taken.0
     }
 
     /// How many windows have had all their input frames.
@@ -342,11 +374,19 @@ impl Monitor {
         Findings {
             rivals: self.rivals.errors(&report.breakdown),
             report,
+            adapted: self.adapted().map(|[all, _]| all),
             recent: self.scorer.recent(),
             incomplete: self.incomplete.errors(),
             counts,
             sequence,
         }
+    }
+
+    /// Lets the corrector learn as far as the oldest window without a forecast allows.
+    fn learn(&mut self) {
+        let open = self.pending.iter().find(|window| !matches!(window.stage, Stage::Scoring { .. }));
+        let tick = open.map_or(u64::MAX, |window| last_tick(&window.inputs));
+        self.adapting.iter_mut().for_each(|adapting| adapting.learn_until(tick));
     }
 
     fn take_ordered(&mut self) {
@@ -363,7 +403,11 @@ impl Monitor {
         let field = received.field;
         let usable = self.binding.is_usable(&field);
         self.counts.frames_withheld += u64::from(!usable);
-        let field = usable.then(|| Arc::new(Frame { field, quality }));
+        if after != Break::None || !usable {
+            self.break_stretch();
+        }
+        self.taken.0 += u64::from(usable);
+        let field = usable.then(|| Arc::new(Frame { field, quality, tick: self.taken.0 + self.taken.1 }));
 
         for window in self.pending.iter_mut().filter(|window| !window.closed) {
             let lead = usize::try_from(number.wrapping_sub(window.first)).unwrap_or(usize::MAX);
@@ -373,9 +417,6 @@ impl Monitor {
                 window.score(lead, &mut self.scorer);
             }
         }
-        if after != Break::None || !usable {
-            self.break_stretch();
-        }
         if let Some(field) = field {
             self.extend_stretch(number, field);
         }
@@ -384,6 +425,7 @@ impl Monitor {
 
     fn break_stretch(&mut self) {
         self.history.clear();
+        self.taken.1 += 1;
         self.countdown = self.task.window;
     }
 
@@ -413,6 +455,7 @@ impl Monitor {
             truth: vec![None; self.leads],
             closed: false,
             is_judged: true,
+            is_lesson: false,
             stage: Stage::Waiting,
         });
     }
@@ -428,8 +471,8 @@ impl Monitor {
         self.renew_if_due();
     }
 
-    fn retire(&mut self, Pending { first, binding, inputs, truth, is_judged, stage, .. }: Pending) {
-        let Stage::Scoring { forecast, window, late } = stage else { return };
+    fn retire(&mut self, Pending { first, binding, inputs, truth, is_judged, is_lesson, stage, .. }: Pending) {
+        let Stage::Scoring { forecast, window, late, correction } = stage else { return };
         let Some(truth) = truth.into_iter().collect::<Option<Vec<_>>>() else {
             self.incomplete += window.pooled();
             self.counts.windows_incomplete += 1;
@@ -443,12 +486,30 @@ impl Monitor {
         });
         let [window_mean_rmse_by_lead, dmd_rmse_by_lead] = self.rivals.add(&inputs, &truth, &binding.scored_channels());
         let is_sound = is_judged && inputs.iter().chain(&truth).all(|frame| !frame.quality.unsound);
-        let (run, window) = (binding.run.clone(), Completed { frame: first, binding, truth, forecast });
+        let adapted = correction.as_ref().map(|correction| correction.adapted.forecast.clone());
+        let (run, window) = (binding.run.clone(), Completed { frame: first, binding, truth, forecast, adapted });
         if let Some(sentinel) = self.sentinel.as_mut().filter(|_| is_sound) {
             let frames = [first, first.wrapping_add(self.leads as i64 - 1)];
             sentinel.observe(frames, &breakdown.errors, || observation::of(&window, &inputs, &breakdown));
         }
-        let score = Score { frame: first, run, late, values, breakdown, window_mean_rmse_by_lead, dmd_rmse_by_lead };
+        let is_in_doubt =
+            inputs.iter().chain(&window.truth).any(|frame| frame.quality.unsound || frame.quality.is_suspect)
+                || self.sentinel.as_ref().is_some_and(Sentinel::blames_dropouts);
+        let complete = |(adapting, correction): (&mut Adapting, _)| {
+            adapting.complete(correction, (inputs, &window), is_lesson && !is_in_doubt)
+        };
+        let (adapted, shadow) = self.adapting.as_mut().zip(correction).map(complete).unzip();
+        let score = Score {
+            frame: first,
+            run,
+            late,
+            values,
+            breakdown,
+            window_mean_rmse_by_lead,
+            dmd_rmse_by_lead,
+            adapted,
+            shadow: shadow.flatten(),
+        };
         self.scores.push_back((score, window));
         self.windows += 1;
         self.counts.windows_late += u64::from(late);

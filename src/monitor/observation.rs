@@ -10,7 +10,7 @@ use crate::frame::{Field, clip_plane, plane};
 use crate::metrics::Breakdown;
 
 pub(super) fn of(window: &Completed, inputs: &[Arc<Frame>], breakdown: &Breakdown) -> Observation {
-    let Completed { frame, binding, truth, forecast } = window;
+    let Completed { frame, binding, truth, forecast, .. } = window;
     let qualities = inputs.iter().chain(truth).map(|frame| frame.quality);
     let dropouts = qualities.map(|quality| quality.dropouts).sum::<f64>() / (inputs.len() + truth.len()) as f64;
     let mut sums = window.no_sums();

@@ -8,8 +8,8 @@ use super::Score;
 #[derive(Debug, Clone, Default)]
 pub struct Pool {
     windows: u64,
-    overall: [Square; 5],
-    by_lead: [Vec<Square>; 4],
+    overall: [Square; 6],
+    by_lead: [Vec<Square>; 5],
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -38,9 +38,10 @@ pub struct Pooled {
     pub frmse_mid: Option<f32>,
     pub frmse_high: Option<f32>,
     pub persistence_rmse: Option<f32>,
+    pub adapted_rmse: Option<f32>,
 }
 
-/// The RMSE at each lead, of the model and of each [`super::Rival`].
+/// The RMSE at each lead, of the model, of each [`super::Rival`], and of the adapted forecast if there is one.
 #[derive(Debug, Clone, Serialize)]
 #[allow(missing_docs, reason = "named as the rivals")]
 pub struct ByLead {
@@ -48,13 +49,16 @@ pub struct ByLead {
     pub last_frame: Vec<Option<f32>>,
     pub window_mean: Vec<Option<f32>>,
     pub dmd: Vec<Option<f32>>,
+    pub adapted: Vec<Option<f32>>,
 }
 
 impl Pool {
     /// Adds a window's overall errors only.
     pub fn add_overall(&mut self, score: &Score) {
-        let errors = &score.breakdown.errors;
-        let roots = [errors.rmse, errors.frmse_low, errors.frmse_mid, errors.frmse_high, errors.persistence_rmse];
+        let (errors, adapted) =
+            (&score.breakdown.errors, score.adapted.as_ref().and_then(|errors| errors.adapted_rmse));
+        let roots =
+            [errors.rmse, errors.frmse_low, errors.frmse_mid, errors.frmse_high, errors.persistence_rmse, adapted];
         self.overall.iter_mut().zip(roots).for_each(|(square, root)| square.add(root, score.values as f64));
         self.windows += 1;
     }
@@ -63,7 +67,8 @@ impl Pool {
     pub fn add(&mut self, score: &Score) {
         self.add_overall(score);
         let Score { breakdown, window_mean_rmse_by_lead: mean, dmd_rmse_by_lead: dmd, .. } = score;
-        let all = [&breakdown.rmse_by_lead, &breakdown.persistence_rmse_by_lead, mean, dmd];
+        let adapted = score.adapted.as_ref().map_or(&[][..], |errors| &errors.adapted_rmse_by_lead);
+        let all = [&breakdown.rmse_by_lead, &breakdown.persistence_rmse_by_lead, mean, dmd, adapted];
         for (squares, roots) in self.by_lead.iter_mut().zip(all) {
             squares.resize(squares.len().max(roots.len()), Square::default());
             squares.iter_mut().zip(roots).for_each(|(square, &root)| square.add(root, score.values as f64));
@@ -80,14 +85,14 @@ impl Pool {
 
     /// Over all leads.
     pub fn overall(&self) -> Pooled {
-        let [rmse, frmse_low, frmse_mid, frmse_high, persistence_rmse] = self.overall.map(Square::root);
-        Pooled { windows: self.windows, rmse, frmse_low, frmse_mid, frmse_high, persistence_rmse }
+        let [rmse, frmse_low, frmse_mid, frmse_high, persistence_rmse, adapted_rmse] = self.overall.map(Square::root);
+        Pooled { windows: self.windows, rmse, frmse_low, frmse_mid, frmse_high, persistence_rmse, adapted_rmse }
     }
 
     /// At each.
     pub fn by_lead(&self) -> ByLead {
-        let [model, last_frame, window_mean, dmd] =
+        let [model, last_frame, window_mean, dmd, adapted] =
             self.by_lead.each_ref().map(|squares| squares.iter().map(|square| square.root()).collect());
-        ByLead { model, last_frame, window_mean, dmd }
+        ByLead { model, last_frame, window_mean, dmd, adapted }
     }
 }

@@ -18,6 +18,8 @@ pub struct Request {
     pub(super) binding: Arc<Binding>,
     /// Memory for the answer, from an earlier forecast where there is one to spare.
     pub(super) clip: Clip,
+    /// Whether the corrector will learn from it, and a candidate be judged on it.
+    pub(super) is_lesson: bool,
 }
 
 /// The answer to a [`Request`].
@@ -28,6 +30,28 @@ pub struct Forecast {
     pub frame: i64,
     /// Every output at every lead, or why the model gave none.
     pub clip: Result<Arc<Clip>, String>,
+    pub(super) others: Others,
+}
+
+/// The forecasts of the networks beside the frozen one.
+#[derive(Default)]
+pub(super) struct Others {
+    /// How often the serving network has changed.
+    pub swaps: u64,
+    /// Unless the frozen network serves, or the one that does has failed.
+    pub tuned: Option<Arc<Clip>>,
+    /// If a candidate has run: its forecast, unless it has failed.
+    pub shadow: Option<Option<Arc<Clip>>>,
+}
+
+/// What subscribers get of a forecast.
+pub struct Published {
+    /// The number of the first frame forecast.
+    pub frame: i64,
+    /// Adapted, if the run adapts.
+    pub forecast: Arc<Clip>,
+    /// In that case, how far each value's interval reaches to either side.
+    pub widths: Option<Arc<Clip>>,
 }
 
 impl Request {
@@ -44,34 +68,62 @@ impl Request {
     }
 
     /// Has `forecast(first frame, clip)` fill in the answer.
-    pub fn answer(mut self, forecast: impl FnOnce(i64, &mut Clip) -> crate::Result<()>) -> Forecast {
-        let outcome = forecast(self.frame, &mut self.clip).map_err(|error| error.to_string());
-        let values = self.clip.as_slice().expect("clips are contiguous");
-        let largest = vectorised!(largest_magnitude(values));
-        let clip = outcome.and_then(|()| match largest < LARGEST_VALUE {
-            true => Ok(Arc::new(self.clip)),
-            false => Err("the model's output holds NaN or infinity".into()),
-        });
-        Forecast { id: self.id, frame: self.frame, clip }
+    pub fn answer(self, forecast: impl FnOnce(i64, &mut Clip) -> crate::Result<()>) -> Forecast {
+        let clip = filled(self.clip, |clip| forecast(self.frame, clip));
+        Forecast { id: self.id, frame: self.frame, clip, others: Others::default() }
     }
 }
 
-/// Answers requests with a model.
+fn filled(mut clip: Clip, fill: impl FnOnce(&mut Clip) -> crate::Result<()>) -> Result<Arc<Clip>, String> {
+    fill(&mut clip).map_err(|error| error.to_string())?;
+    let values = clip.as_slice().expect("clips are contiguous");
+    match vectorised!(largest_magnitude(values)) < LARGEST_VALUE {
+        true => Ok(Arc::new(clip)),
+        false => Err("the model's output holds NaN or infinity".into()),
+    }
+}
+
+/// Answers requests with a model, and with any other networks of the same task.
 pub struct Responder {
-    forecaster: Forecaster,
+    frozen: Forecaster,
+    serving: Option<Forecaster>,
+    shadow: Option<Forecaster>,
+    swaps: u64,
     window: Clip,
 }
 
 impl Responder {
     /// Reserves the input window.
-    pub fn new(forecaster: Forecaster) -> Self {
-        let task = &forecaster.spec().task;
-        Self { window: task.grid.clip(task.window, task.inputs.len()), forecaster }
+    pub fn new(frozen: Forecaster) -> Self {
+        let task = &frozen.spec().task;
+        Self { window: task.grid.clip(task.window, task.inputs.len()), frozen, serving: None, shadow: None, swaps: 0 }
     }
 
-    /// Runs the model.
+    /// Has another network give what is published, or the frozen one again.
+    pub fn serve(&mut self, network: Option<Forecaster>) {
+        (self.serving, self.swaps) = (network, self.swaps + 1);
+    }
+
+    /// Has a candidate forecast some windows too, or none.
+    pub fn shadow(&mut self, network: Option<Forecaster>) {
+        self.shadow = network;
+    }
+
+    /// Runs the networks.
     pub fn answer(&mut self, request: Request) -> Forecast {
         request.write_input(&mut self.window);
-        request.answer(|_, clip| self.forecaster.forecast(self.window.view(), clip))
+        let (window, shape) = (self.window.view(), request.clip.dim());
+        let run = |network: &mut Forecaster| filled(Clip::zeros(shape), |clip| network.forecast(window, clip)).ok();
+        let (tuned, shadow) =
+            (self.serving.as_mut().and_then(run), self.shadow.as_mut().filter(|_| request.is_lesson).map(run));
+        let others = Others { swaps: self.swaps, tuned, shadow };
+        Forecast { others, ..request.answer(|_, clip| self.frozen.forecast(window, clip)) }
+    }
+}
+
+impl Forecast {
+    /// How many networks have given one.
+    pub fn networks(&self) -> u32 {
+        1 + u32::from(self.others.tuned.is_some()) + u32::from(self.others.shadow.is_some())
     }
 }

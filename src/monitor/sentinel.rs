@@ -135,6 +135,11 @@ impl Sentinel {
         }
     }
 
+    /// Whether the error is being put down to dropouts.
+    pub(super) fn blames_dropouts(&self) -> bool {
+        self.dropouts.is_some()
+    }
+
     /// The latest baselines that it has learnt itself, each with its count from 1.
     pub fn learnt(&self) -> impl Iterator<Item = &(usize, Baseline)> {
         self.learnt.iter()

@@ -97,6 +97,11 @@ impl Inlet {
         self.queue.send(Some((entry, self.clock.nanoseconds())), bytes, when_full);
     }
 
+    /// The clock that entries are stamped with, in nanoseconds since 1970.
+    pub fn now(&self) -> u64 {
+        self.clock.nanoseconds()
+    }
+
     /// Entries that found the queue full.
     pub fn dropped(&self) -> u64 {
         self.queue.dropped()

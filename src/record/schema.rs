@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 const ERRORS: [&str; 8] =
     ["rmse", "mae", "max_error", "brmse", "frmse_low", "frmse_mid", "frmse_high", "persistence_rmse"];
+const ADAPTED: [&str; 3] = ["adapted_rmse", "coverage", "interval"];
 const TRAFFIC: [&str; 7] =
     ["seconds", "baseline_rmse", "frames_received", "frames_recorded", "frames_lost", "windows", "windows_skipped"];
 
@@ -23,7 +24,7 @@ pub(super) fn of(kind: &str) -> Value {
     match kind {
         "score" => {
             let by_lead = ["rmse_by_lead", "persistence_rmse_by_lead", "window_mean_rmse_by_lead", "dmd_rmse_by_lead"];
-            let mut score = object(&[&["frame", "values"], &ERRORS], &["event", "run"], &by_lead);
+            let mut score = object(&[&["frame", "values"], &ERRORS, &ADAPTED], &["event", "run"], &by_lead);
             score["properties"]["late"] = json!({"type": "boolean"});
             score["properties"]["channels"] =
                 json!({"type": "array", "items": object(&[&ERRORS], &["name"], &["rmse_by_lead"])});
@@ -31,11 +32,11 @@ pub(super) fn of(kind: &str) -> Value {
         }
         "status" => {
             let own = ["learning", "disk_minutes", "forecast_ms", "latency_ms"];
-            object(&[&TRAFFIC, &own, &ERRORS], &["event", "state"], &[])
+            object(&[&TRAFFIC, &own, &ERRORS, &ADAPTED], &["event", "state"], &[])
         }
-        "summary" => object(&[&TRAFFIC, &ERRORS], &["event", "state"], &["rmse_by_lead"]),
+        "summary" => object(&[&TRAFFIC, &ERRORS, &ADAPTED], &["event", "state"], &["rmse_by_lead"]),
         "alert" => object(&[&["frame"]], &["event", "kind", "state", "source", "message"], &[]),
-        "control" => object(&[&["frame"]], &["event", "message"], &[]),
+        "control" | "swap" => object(&[&["frame"]], &["event", "message"], &[]),
         "notice" => object(&[], &["event", "message"], &[]),
         _ => object(&[], &["event", "recording", "web", "device", "model_sha256"], &[]),
     }

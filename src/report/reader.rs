@@ -205,7 +205,7 @@ impl Reader<'_> {
         } else if is_event(json, "control") {
             self.obey(&parsed::<Control>(json)?.command)?;
         }
-        if ["alert", "notice", "control"].iter().any(|kind| is_event(json, kind)) {
+        if ["alert", "notice", "control", "swap"].iter().any(|kind| is_event(json, kind)) {
             self.log(parsed(json)?, time)
         } else {
             Ok(())
@@ -219,7 +219,12 @@ impl Reader<'_> {
         self.timeline.add(frame, score, self.baseline_rmse);
         let errors = [errors.rmse, errors.frmse_low, errors.frmse_mid, errors.frmse_high, errors.persistence_rmse];
         let names = [self.setting.name, score.run.as_deref().unwrap_or_default()];
-        self.tables.row(Table::Scores, names, (score.frame, rounded(self.time(frame)), errors, self.baseline_rmse))
+        let adapted = score.adapted.as_ref().map_or([None; 2], |errors| [errors.adapted_rmse, errors.coverage]);
+        self.tables.row(
+            Table::Scores,
+            names,
+            (score.frame, rounded(self.time(frame)), errors, self.baseline_rmse, adapted),
+        )
     }
 
     fn obey(&mut self, command: &Command) -> Result<()> {

@@ -86,7 +86,7 @@ impl Gathered {
             (Text(&point.to_string()), self.frames, errors, shedding, strouhal, self.alerts),
         )?;
         for lead in 0..leads.model.len() {
-            let all = [&leads.model, &leads.last_frame, &leads.window_mean, &leads.dmd];
+            let all = [&leads.model, &leads.last_frame, &leads.window_mean, &leads.dmd, &leads.adapted];
             tables.row(Table::Leads, names, (lead + 1, all.map(|rmse| rmse.get(lead).copied().flatten())))?;
         }
 

@@ -24,10 +24,10 @@ pub(super) enum Table {
 const TABLES: [(&str, &str); 6] = [
     (
         "runs",
-        "operating_point,frames,windows,rmse,frmse_low,frmse_mid,frmse_high,persistence_rmse,shedding_frequency,strouhal,alerts",
+        "operating_point,frames,windows,rmse,frmse_low,frmse_mid,frmse_high,persistence_rmse,adapted_rmse,shedding_frequency,strouhal,alerts",
     ),
-    ("scores", "frame,time,rmse,frmse_low,frmse_mid,frmse_high,persistence_rmse,baseline_rmse"),
-    ("leads", "lead,model,last_frame,window_mean,dmd"),
+    ("scores", "frame,time,rmse,frmse_low,frmse_mid,frmse_high,persistence_rmse,baseline_rmse,adapted_rmse,coverage"),
+    ("leads", "lead,model,last_frame,window_mean,dmd,adapted"),
     ("means", "channel,row,column,x,y,measured,forecast,error"),
     ("spectra", "channel,row,column,frequency,density"),
     ("log", "time,utc,frame,event,kind,state,message"),

@@ -13,14 +13,13 @@ use crate::error::{Error, Result, bail};
 use crate::event::{Encoded, Event};
 use crate::formats::Stream;
 use crate::frame::{Field, Grid, Scene};
+use crate::metrics::RECENT_WINDOWS;
 use crate::monitor::{ByLead, Completed, Pool, Pooled};
 use crate::wire::Message;
 
 /// One for each status, which makes an hour.
 const MOST_POINTS: usize = 7200;
 const MOST_ENTRIES: usize = 200;
-/// The error against lead is that of this many windows.
-const RECENT_WINDOWS: usize = 20;
 /// A window that is shown cannot lend its memory to the next forecast, so not every one is.
 const SHOW_INTERVAL: Duration = Duration::from_millis(30);
 /// Larger fields are thinned to at most this many cells a side.
@@ -122,7 +121,7 @@ impl Board {
                 push(&mut shown.points, (shown.serial, point), MOST_POINTS);
                 shown.status = Some((Instant::now(), encoded.clone()));
             }
-            Event::Alert(_) | Event::Notice { .. } | Event::Control(_) => {
+            Event::Alert(_) | Event::Notice { .. } | Event::Control(_) | Event::Swap(_) => {
                 push(&mut shown.entries, (shown.serial, (seconds, encoded.clone())), MOST_ENTRIES);
             }
             Event::Ready(_) | Event::Summary(_) => {}
@@ -188,7 +187,12 @@ impl Board {
 
     /// If the latest window is later than `after`: a message with the measured and the forecast plane of each of
     /// `outputs` at `lead`, and the window's serial number for its time. Of a single cell, it has a column for each lead.
-    pub(super) fn fields(&self, after: u64, lead: usize, outputs: &[usize]) -> Result<Option<Vec<u8>>> {
+    pub(super) fn fields(
+        &self,
+        after: u64,
+        (lead, is_adapted): (usize, bool),
+        outputs: &[usize],
+    ) -> Result<Option<Vec<u8>>> {
         let Scene { grid, leads, channels, .. } = &self.about.scene;
         if !(1..=*leads).contains(&lead) || outputs.iter().any(|&output| output >= channels.len()) {
             bail!("there are the leads 1 to {leads}, and the channels 0 to {}", channels.len() - 1);
@@ -203,7 +207,7 @@ impl Board {
         };
         let mut values = Vec::with_capacity(2 * outputs.len() * shown.cells());
         for (&output, is_measured) in outputs.iter().flat_map(|output| [(output, true), (output, false)]) {
-            for (measured, forecast) in leads.clone().filter_map(|lead| window.planes(lead, output)) {
+            for (measured, forecast) in leads.clone().filter_map(|lead| window.planes(lead, output, is_adapted)) {
                 match if is_measured { measured } else { Some(forecast) } {
                     Some(plane) => {
                         plane.chunks(grid.columns).step_by(step).for_each(|row| values.extend(row.iter().step_by(step)))

@@ -66,6 +66,17 @@ pub(super) fn exposition(rig: &str, status: &Status) -> String {
         bands.map(|(band, error)| (band, current(error))),
     );
     out.single("persistence_rmse", "That of repeating the last frame.", current(recent.persistence_rmse));
+    let adapted = status.recent_adapted.as_ref();
+    out.single(
+        "adapted_rmse",
+        "That of the adapted forecast.",
+        current(adapted.and_then(|errors| errors.adapted_rmse)),
+    );
+    out.single(
+        "coverage_ratio",
+        "The share of the values within their interval.",
+        current(adapted.and_then(|errors| errors.coverage)),
+    );
     out.single("baseline_rmse", "The RMSE that is usual.", status.baseline.baseline_rmse);
     out.single("score_age_seconds", "Time since the latest score.", status.seconds_since_score);
 

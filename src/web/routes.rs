@@ -36,6 +36,7 @@ struct Query {
     after: u64,
     lead: usize,
     channels: String,
+    adapted: bool,
 }
 
 type Answer = (StatusCode, &'static str, Bytes);
@@ -96,7 +97,7 @@ impl Site {
             ("GET", "/api/fields") => {
                 let outputs: Vec<_> =
                     query.channels.split(',').take(2).map(str::parse).collect::<Result<_, _>>().map_err(bad)?;
-                let fields = self.board.fields(query.after, query.lead, &outputs).map_err(bad)?;
+                let fields = self.board.fields(query.after, (query.lead, query.adapted), &outputs).map_err(bad)?;
                 let code = if fields.is_some() { StatusCode::OK } else { StatusCode::NO_CONTENT };
                 Ok((code, "application/octet-stream", fields.unwrap_or_default().into()))
             }

@@ -15,7 +15,7 @@ const KNOWN: &str = "baseline = 'baseline.json'";
 
 /// Travelling waves on a mean flow, with noise whose strength wanders slowly and beats periodically.
 /// `fault` may change each frame, as (row, column, channel).
-fn flow(seed: u64, frames: usize, mut fault: impl FnMut(usize, ArrayViewMut3<f32>)) -> Array4<f32> {
+pub fn flow(seed: u64, frames: usize, mut fault: impl FnMut(usize, ArrayViewMut3<f32>)) -> Array4<f32> {
     let (mut random, mut wander) = (rand::rngs::SmallRng::seed_from_u64(seed), 0.0);
     let mut flow = Array4::zeros((frames, 12, 20, 2));
     for (time, mut frame) in flow.outer_iter_mut().enumerate() {
@@ -34,7 +34,7 @@ fn flow(seed: u64, frames: usize, mut fault: impl FnMut(usize, ArrayViewMut3<f32
 }
 
 /// A trained model, and its baseline for one false alarm in four hours.
-fn rig() -> Lab {
+pub fn rig() -> Lab {
     let lab = Lab::new();
     lab.write_npy("good.npy", &flow(0, 6000, |_, _| {}).into_dyn());
     lab.text("train good.npy -o model.safetensors --window 3 --width 8 --layers 1 --modes 4,8 --updates 300 --dt 0.01");
@@ -48,7 +48,7 @@ fn rig() -> Lab {
 }
 
 /// The events of a run over these frames.
-fn run(lab: &Lab, top: &str, frames: Array4<f32>) -> Vec<Value> {
+pub fn run(lab: &Lab, top: &str, frames: Array4<f32>) -> Vec<Value> {
     lab.write_npy("run.npy", &frames.into_dyn());
     let mut daemon = lab.start(&format!("{top}\n{FILE}"));
     daemon.next("summary", |_| true);
@@ -61,7 +61,7 @@ fn alerts(events: &[Value]) -> Vec<&Value> {
 }
 
 /// Each alert's kind and state, and its frame.
-fn story(events: &[Value]) -> (Vec<String>, Vec<i64>) {
+pub fn story(events: &[Value]) -> (Vec<String>, Vec<i64>) {
     let word = |alert: &Value, key| alert[key].as_str().unwrap().to_owned();
     alerts(events)
         .iter()

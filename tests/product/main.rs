@@ -1,5 +1,6 @@
 //! The product as its users meet it: mostly the real binary, on files and loopback sockets of its own.
 
+mod adapting;
 mod alerts;
 mod calibrations;
 mod checkpoints;

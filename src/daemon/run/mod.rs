@@ -1,6 +1,7 @@
 //! The loop of a run: it carries frames to the monitor, requests to the model, and events out.
 
 mod status;
+mod tuning;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::MissedTickBehavior;
 
+use super::adapting::Progress;
 use super::controller::Controller;
 use super::intake::{Input, Tally};
 use super::machine::Machine;
@@ -17,13 +19,14 @@ use super::worker::Worker;
 use crate::alert::{AlertKind, Latch};
 use crate::control::Command;
 use crate::error::{Error, Result};
-use crate::event::{Event, Summary};
+use crate::event::{Event, Summary, Swap};
 use crate::frame::Sequencer;
 use crate::join::Joiner;
 use crate::monitor::{Forecast, Monitor, Word};
 use crate::queue::{self, WhenFull};
 use crate::source::Source;
 use crate::wire::Message;
+pub(super) use tuning::Tutor;
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 /// After a stop, frames that are on their way are taken until none has come for this long...
@@ -65,6 +68,9 @@ pub(super) struct Run {
     sources: Vec<Watched>,
     pub outputs: Outputs,
     controller: Arc<Controller>,
+    pub tutor: Option<Tutor>,
+    /// The file of the network that serves, unless that is the frozen one.
+    serving: Option<String>,
     /// When the last frame of each window that has no forecast yet arrived.
     begun: VecDeque<(u64, Instant)>,
     latency: Option<Duration>,
@@ -97,6 +103,8 @@ impl Run {
             sources,
             outputs,
             controller,
+            tutor: None,
+            serving: None,
             begun: VecDeque::new(),
             latency: None,
             inputs,
@@ -118,6 +126,7 @@ impl Run {
         mut sources: Vec<Box<dyn Source>>,
     ) -> Result<()> {
         let mut outcome = self.follow(stop, &mut arrivals, &mut sources).await;
+        self.tutor = None;
         // A command that came now would be acknowledged, and then perhaps not be recorded.
         self.outputs.server.iter_mut().for_each(|server| server.stop());
         let deadline = tokio::time::Instant::now() + WIND_DOWN;
@@ -210,6 +219,11 @@ impl Run {
                 Joined::Frame(message, arrived) => self.push(message, &sensors, arrived),
                 Joined::Command(command) => {
                     self.monitor.obey(&command);
+                    if let Some(tutor) = &mut self.tutor {
+                        tutor.is_in_doubt |= self.monitor.is_paused();
+                        matches!(command, Command::Start { .. } | Command::Baseline {})
+                            .then(|| tutor.tuner.tell(Progress::Change));
+                    }
                     self.show_status();
                 }
             }
@@ -270,16 +284,15 @@ impl Run {
         None
     }
 
-    fn finish(&mut self, forecast: Forecast) {
+    fn finish(&mut self, (forecast, swap): (Forecast, Option<Swap>)) {
         // The model starts on the next window while this one is scored.
         self.worker.feed(|| self.monitor.next_request());
-        if let (Ok(clip), Some(publisher)) = (&forecast.clip, self.outputs.publisher()) {
-            publisher.forecast(forecast.frame, clip.clone());
+        if let Some(swap) = swap {
+            self.serving = (!swap.is_frozen).then(|| swap.model.clone());
+            self.outputs.emit(Event::Swap(swap));
         }
         while self.begun.pop_front_if(|(id, _)| *id < forecast.id).is_some() {}
-        if let Some(latency) = self.begun.pop_front().map(|(_, arrived)| arrived.elapsed()) {
-            self.latency = Some((self.latency.unwrap_or(latency) * 7 + latency) / 8);
-        }
+        let arrived = self.begun.pop_front().map(|(_, arrived)| arrived);
         let fault = forecast
             .clip
             .as_ref()
@@ -288,13 +301,21 @@ impl Run {
         let alert =
             self.model_failing.update(AlertKind::Data, self.latest_frame(), fault, "the model gives forecasts again");
         alert.into_iter().for_each(|alert| self.outputs.emit(Event::Alert(alert)));
-        self.monitor.finish(forecast);
+        self.monitor.finish_with(forecast, |published| {
+            self.outputs.publisher().inspect(|publisher| publisher.forecast(published));
+            if let Some(latency) = arrived.map(|arrived| arrived.elapsed()) {
+                self.latency = Some((self.latency.unwrap_or(latency) * 7 + latency) / 8);
+            }
+        });
         self.advance();
     }
 
     fn advance(&mut self) {
         self.worker.feed(|| self.monitor.next_request());
-        while self.monitor.next_window(|score, window| self.outputs.window(score, window)).is_some() {
+        while let Some(shadow) =
+            self.monitor.next_window(|score, window| (score.shadow, self.outputs.window(score, window)).0)
+        {
+            self.tutor.iter().zip(shadow).for_each(|(tutor, errors)| _ = tutor.tuner.tell(Progress::Shadow(errors)));
             self.last_score = Some(Instant::now());
         }
         while let Some(word) = self.monitor.next_word() {

@@ -57,6 +57,7 @@ impl Run {
             self.outputs.emit(Event::Notice { message });
         }
 
+        self.tick_tuner(now);
         self.outputs.emit(self.status(now));
     }
 
@@ -67,7 +68,12 @@ impl Run {
 
     fn status(&self, now: Instant) -> Event {
         let (windows, errors, recent) = self.monitor.progress();
+        let (adapted, recent_adapted) = self.monitor.adapted().map(|[all, recent]| (all, recent)).unzip();
         let status = Status {
+            adapted,
+            recent_adapted,
+            serving: self.serving.clone(),
+            tuning: self.tutor.as_ref().map(|tutor| tutor.tuner.stage()),
             run: self.monitor.run().cloned(),
             paused_minutes: self.controller.mind_pause(now),
             alerts: self.outputs.episodes.clone(),
@@ -108,15 +114,22 @@ impl Run {
         })
     }
 
+    pub(super) fn has_bad_data(&self) -> bool {
+        let watched = self.monitor.sentinel().filter(|_| !self.monitor.is_paused());
+        self.sources.iter().any(|source| source.watch.episodes().1)
+            || self.starving.is_raised()
+            || self.model_failing.is_raised()
+            || watched.is_some_and(|sentinel| sentinel.is_open(AlertKind::Data))
+    }
+
     pub(super) fn health(&self) -> Health {
-        let (sources, watched) = (self.sources.iter().map(|source| source.watch.episodes()), self.monitor.sentinel());
+        let (mut sources, watched) =
+            (self.sources.iter().map(|source| source.watch.episodes()), self.monitor.sentinel());
         let watched = watched.filter(|_| !self.monitor.is_paused());
         let is_open = |kind| watched.is_some_and(|sentinel| sentinel.is_open(kind)) || self.machine.is_open(kind);
-        let unusable =
-            sources.clone().any(|(_, bad)| bad) || self.starving.is_raised() || self.model_failing.is_raised();
         let states = [
-            (self.is_live() && sources.clone().any(|(silent, _)| silent), Health::Silent),
-            (unusable || is_open(AlertKind::Data), Health::BadData),
+            (self.is_live() && sources.any(|(silent, _)| silent), Health::Silent),
+            (self.has_bad_data(), Health::BadData),
             (is_open(AlertKind::Drift), Health::Drift),
             (is_open(AlertKind::NoSkill), Health::NoSkill),
             (is_open(AlertKind::Disk), Health::Disk),

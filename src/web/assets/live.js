@@ -20,10 +20,11 @@ const STATES = {
   silent: ["bad", "silence"],
   disk: ["bad", "disk"],
 };
+const TUNING = { gathering: "gathering frames", training: "training", shadow: "judging a candidate", no_time: "no time to train", held: "held since an undo" };
 
 const token = new URLSearchParams(location.search).get("token");
 const seen = { points: [], entries: [], serial: 0, view: null, fields: null, at: null };
-const chosen = { span: 60, quantity: null, scales: {} };
+const chosen = { span: 60, quantity: null, adapted: false, scales: {} };
 
 async function ask(path, body) {
   const headers = { ...(token && { authorization: `Bearer ${token}` }), ...(body && { "content-type": "application/json" }) };
@@ -48,7 +49,7 @@ function offer(id, names, choose) {
   return buttons;
 }
 
-function setUp({ rig, scene }) {
+function setUp({ about: { rig, scene }, status }) {
   setText("rig", rig);
   const quantities = scene.channels.map(({ name, unit }, index) => ({ name, unit, outputs: [index] }));
   const velocity = ["u", "v"].map((name) => scene.channels.findIndex((channel) => channel.name === name));
@@ -59,6 +60,8 @@ function setUp({ rig, scene }) {
   }
   const forget = () => (seen.fields = null);
   offer("quantities", quantities.map(({ name }) => name), (_, index) => forget((chosen.quantity = quantities[index])))[0].click();
+  byId("forecasts").hidden = byId("swapping").hidden = !status.recent_adapted;
+  offer("forecasts", ["frozen", "adapted"], (name) => forget((chosen.adapted = name === "adapted")))[0].click();
   offer("spans", Object.keys(SPANS), (name) => drawCharts((chosen.span = SPANS[name])))[0].click();
   const isCell = scene.grid.rows * scene.grid.columns === 1;
   byId("lead-choice").hidden = byId("fit").hidden = isCell;
@@ -99,8 +102,10 @@ function drawStatus() {
   if (status_age > STUCK_SECONDS) showState("stuck", "lost", `The daemon answers, but its run has not moved for ${Math.round(status_age)} s.`);
   else showState(status.state.replace("_", " "), STATES[status.state][0], reasonOf(seen.view));
   setText("run", status.run ? [status.run.name, describePoint(status.run.point)].filter(Boolean).join(" · ") : "");
-  setText("clock", `${about.model} · ${duration(status.seconds)}`);
+  const serving = status.serving && `serving ${status.serving.split(/[\\/]/).at(-1)}`;
+  setText("clock", [about.model, serving, TUNING[status.tuning], duration(status.seconds)].filter(Boolean).join(" · "));
   byId("end").hidden = !status.run;
+  byId("undo").hidden = !status.serving;
   byId("resume").hidden = !status.paused_minutes;
   byId("pause").hidden = Boolean(status.paused_minutes);
 
@@ -110,15 +115,18 @@ function drawStatus() {
   const minutes = status.disk_minutes;
   const unrecorded = status.frames_over_limit + status.dropped.recorder;
   const disk = !about.is_recorded ? "off" : status.frames_over_limit ? "at limit" : minutes === null ? "–" : minutes < 600 ? `${Math.floor(minutes)} min` : `${number(minutes / 60, 2)} h`;
+  const adapted = status.recent_adapted;
+  const coverage = isKnown(adapted?.coverage) ? `${Math.round(100 * adapted.coverage)} % within ±${number(adapted.interval, 2)}` : "";
   const tiles = [
     [withUnit("RMSE", errorUnit(about.scene)), stale ? "not scored" : number(status.recent.rmse), `baseline ${number(status.baseline_rmse)}`, stale],
+    adapted && ["Adapted RMSE", stale ? "–" : number(adapted.adapted_rmse), coverage],
     ["Frame rate", `${number(main.rate_hz)} Hz`, others.map((source) => `${source.name} ${number(source.rate_hz)} Hz`).join(", ") || main.name],
     ["Frames lost", status.frames_lost, `${status.frames_received} received${status.bad_messages ? `, ${status.bad_messages} bad` : ""}`],
     ["Windows skipped", status.windows_skipped, `${status.windows} scored`, status.state === "lagging"],
     ["Latency", stale ? "–" : `${number(status.latency_ms, 2)} ms`, `${number(status.forecast_ms, 2)} ms in the model`],
     [about.is_recorded ? "Disk left" : "Recording", disk, `${status.frames_recorded} recorded${unrecorded ? `, ${unrecorded} not` : ""}`, unrecorded || (minutes ?? 99) < 10],
   ];
-  byId("tiles").replaceChildren(...tiles.map(([name, value, detail, isAlarm]) =>
+  byId("tiles").replaceChildren(...tiles.filter(Boolean).map(([name, value, detail, isAlarm]) =>
     html("div", { class: "card" }, html("dt", {}, name), html("dd", { class: isAlarm ? "alarm" : "" }, String(value)), html("dd", {}, detail))));
 }
 
@@ -182,7 +190,7 @@ function drawFields() {
   }
   const scale = (chosen.scales[quantity.name] ??= fitScale(measured.some(isKnown) ? measured : forecast, isCurl, HEADROOM));
   const size = Number(((scale.high - scale.low) / 6).toPrecision(1));
-  const panels = [["Measured", measured, scale, name], ["Forecast", forecast, scale, name], ["Error", error, { low: -size, high: size }, `forecast − measured ${name}`]];
+  const panels = [["Measured", measured, scale, name], [chosen.adapted ? "Adapted forecast" : "Forecast", forecast, scale, name], ["Error", error, { low: -size, high: size }, `forecast − measured ${name}`]];
   panels.forEach(([title, values, scale, quantity], index) =>
     figures[index].replaceChildren(fieldFigure(width, { title, quantity, values, rows, columns, scale, scene })));
 }
@@ -200,7 +208,7 @@ async function fetchView() {
   Object.assign(seen, { view, serial: view.serial, at: new Date() });
   seen.points = seen.points.concat(view.points).slice(-MOST_POINTS);
   seen.entries = seen.entries.concat(view.entries).slice(-MOST_ENTRIES);
-  if (isFirst) setUp(view.about);
+  if (isFirst) setUp(view);
   for (const [seconds, event] of view.entries) {
     byId("log").prepend(logItem(new Date(view.started + 1e3 * seconds).toLocaleTimeString("en-GB"), event));
     byId("log").children[MOST_ENTRIES]?.remove();
@@ -212,11 +220,11 @@ async function fetchView() {
 
 async function fetchFields() {
   if (!seen.view || document.hidden || byId("controls").disabled) return;
-  const { quantity } = chosen;
+  const { quantity, adapted } = chosen;
   const lead = byId("lead").value;
-  const bytes = await ask(`api/fields?lead=${lead}&channels=${quantity.outputs}&after=${seen.fields?.serial ?? 0}`)
+  const bytes = await ask(`api/fields?lead=${lead}&channels=${quantity.outputs}&adapted=${adapted}&after=${seen.fields?.serial ?? 0}`)
     .then((answer) => answer.arrayBuffer(), () => null).catch(() => null);
-  if (!bytes?.byteLength || quantity !== chosen.quantity || lead !== byId("lead").value) return;
+  if (!bytes?.byteLength || quantity !== chosen.quantity || adapted !== chosen.adapted || lead !== byId("lead").value) return;
   const header = new DataView(bytes);
   const [count, rows, columns] = [6, 8, 10].map((offset) => header.getUint16(offset, true));
   const samples = new Float32Array(bytes, 32);

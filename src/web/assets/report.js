@@ -28,11 +28,12 @@ const hertz = (run) => (recordings[run.recording].seconds ? "Hz" : "cycles a fra
 const scored = runs.filter((run) => run.errors.windows);
 
 function overview() {
-  const headings = ["Run", "Operating point", "Frames", "Windows", "RMSE", "Last frame", "Low", "Mid", "High", "Shedding", "Alerts"];
+  const adapts = runs.some((run) => isKnown(run.errors.adapted_rmse));
+  const headings = ["Run", "Operating point", "Frames", "Windows", "RMSE", ...(adapts ? ["Adapted"] : []), "Last frame", "Low", "Mid", "High", "Shedding", "Alerts"];
   const row = (run) => {
-    const { windows, rmse, persistence_rmse, frmse_low, frmse_mid, frmse_high } = run.errors;
+    const { windows, rmse, adapted_rmse, persistence_rmse, frmse_low, frmse_mid, frmse_high } = run.errors;
     const strouhal = run.strouhal ? `, St ${number(run.strouhal)}` : "";
-    const errors = [persistence_rmse, frmse_low, frmse_mid, frmse_high].map((error) => number(error));
+    const errors = [...(adapts ? [adapted_rmse] : []), persistence_rmse, frmse_low, frmse_mid, frmse_high].map((error) => number(error));
     const own = windows ? `${number(rmse)} ${errorUnit(sceneOf(run)) ?? ""}` : "not scored";
     const shedding = run.shedding ? `${number(run.shedding)} ${hertz(run)}${strouhal}` : "–";
     return [run.title, describePoint(run.point), run.frames, windows, own, ...errors, shedding, run.alerts];

@@ -37,10 +37,10 @@ function errorUnit(scene) {
   return units.size === 1 ? [...units][0] : null;
 }
 
-// What an alert, a notice or a command is called, and whether it is bad news.
+// What an alert, a notice, a swap or a command is called, and whether it is bad news.
 function entryKind(event) {
   if (event.event === "alert") return event.state === "raised" ? [event.kind.replace("_", " "), true] : ["cleared", false];
-  return [event.event === "control" ? event.command.action : "notice", false];
+  return [event.event === "control" ? event.command.action : event.event, false];
 }
 
 // Messages mark names with backticks, for a terminal. A person's words stay as they are.
