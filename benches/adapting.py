@@ -7,8 +7,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from drift import POINTS, Events, replay
 from harness import ROOT, import_jet, live_events, print_row, wakecast
+
+from drift import POINTS, Events, replay
 
 FRAMES = 3000
 STEP_FRAME = 1500
@@ -48,6 +49,7 @@ def virtual_rig(rig: str, folder: Path, seconds: int) -> None:
     live, sent, _ = live_events(folder, f"{top}\nadapt.enabled = true", source, sender)
     swaps, summary = [event for event in live if event["event"] == "swap"], live[-1]
     network = pooled(replayed(f"model = '{swaps[-1]['model']}'"), "rmse", late) if swaps else frozen
+    lost = sent["frames_sent"] - summary["frames_recorded"] + summary["dropped"]["monitor"]
     print_row(
         rig,
         f"{frozen:.4g}",
@@ -55,7 +57,7 @@ def virtual_rig(rig: str, folder: Path, seconds: int) -> None:
         gain(pooled(corrected, "adapted_rmse", late)),
         f"{gain(network)}, in {len(swaps)} swaps",
         gain(pooled(live, "adapted_rmse", range(frames - 1000, frames))),
-        f"{sent['frames_sent'] - summary['frames_recorded'] + summary['dropped']['monitor']} in {sent['seconds']:.0f} s",
+        f"{lost} in {sent['seconds']:.0f} s",
         summary["windows_skipped"],
         f"{coverage(corrected, range(STEP_FRAME))}; {coverage(corrected, range(STEP_FRAME, STEP_FRAME + 1000))}",
         f"{wakecast('bench', model)['adapt_ms']:.2f}",
@@ -83,7 +85,7 @@ def stored_data(jet: Path, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jet", type=Path, help="the folder with the jet's train.h5, test.h5 and checkpoint")
-    parser.add_argument("--seconds", type=int, default=120, help="of each live run")
+    parser.add_argument("--seconds", type=int, default=60, help="of each live run")
     parser.add_argument("--rigs", nargs="*", default=list(POINTS))
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
