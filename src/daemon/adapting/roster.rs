@@ -63,7 +63,7 @@ impl Roster {
 
     /// Has a model serve at a person's wish.
     pub fn swap(&self, path: &Path) -> Result<()> {
-        self.serve(&self.folder.join(path), SwapCause::Command, "as asked".into()).map(drop)
+        self.serve(&self.folder.join(path), SwapCause::Command, "it was asked for".into()).map(drop)
     }
 
     /// Has a model serve for this reason. Returns false if fine-tuning is held.
@@ -88,7 +88,7 @@ impl Roster {
             bail!("there is no swap to undo: the frozen model serves")
         };
         let (forecaster, entry) = earlier.last().map(|(path, _)| self.load(path)).transpose()?.unzip();
-        let swap = announcement(entry.as_ref().unwrap_or(&self.frozen), SwapCause::Undo, "as before the last swap");
+        let swap = announcement(entry.as_ref().unwrap_or(&self.frozen), SwapCause::Undo, "the last swap is taken back");
         let state = &mut *locked(&self.state);
         state.served.pop();
         (state.next_serving, state.is_held) = (Some((forecaster, Swap { is_frozen: entry.is_none(), ..swap })), true);
@@ -145,6 +145,6 @@ impl Roster {
 
 fn announcement((path, sha256): &Entry, cause: SwapCause, reason: &str) -> Swap {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let (model, message) = (path.to_string_lossy().into_owned(), format!("{name} gives the forecasts now, {reason}"));
+    let (model, message) = (path.to_string_lossy().into_owned(), format!("{name} gives the forecasts now: {reason}"));
     Swap { frame: 0, model, model_sha256: sha256.clone(), is_frozen: false, cause, message }
 }

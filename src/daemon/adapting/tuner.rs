@@ -108,7 +108,7 @@ impl Work<'_> {
             let finding = format!(
                 "fine-tuned on {learnt} frames, its RMSE over {windows} later windows was {percent:.0} % {way}"
             );
-            let is_taken = is_better && self.roster.serve(&path, SwapCause::FineTuning, format!("since, {finding}"))?;
+            let is_taken = is_better && self.roster.serve(&path, SwapCause::FineTuning, finding.clone())?;
             Ok((!is_taken).then(|| format!("a candidate was not taken: {finding}")))
         });
         if !matches!(outcome, Ok(None)) {
