@@ -37,6 +37,13 @@ impl Evaluation {
         };
         let runs = data.into_iter().map(bind).collect::<Result<Vec<_>>>()?;
         let Some((_, first)) = runs.first() else { bail!("there is no data") };
+        if first.scored_channels().is_empty() {
+            let cause = format!(
+                "nothing can be scored: it has none of the model's outputs, which are {}",
+                task.outputs.join(", ")
+            );
+            return Err(Error::file(&runs[0].0.path, cause));
+        }
         let mut notes: Vec<_> = runs.iter().filter_map(|(trajectory, _)| trajectory.time_step_fault(task.dt)).collect();
         notes.dedup();
         Ok(Self { monitor: Monitor::new(task, settings, first.clone())?, task: task.clone(), runs, notes })
@@ -119,7 +126,7 @@ impl Evaluation {
         }
         let findings = self.monitor.findings();
         if findings.report.windows == 0 {
-            let (window, leads) = (self.task.window, findings.report.breakdown.rmse_by_lead.len());
+            let (window, leads) = (self.task.offset(), findings.report.breakdown.rmse_by_lead.len());
             let cause = format!(
                 "no window is complete: that takes {} usable frames in a row ({window} in, {leads} out)",
                 window + leads

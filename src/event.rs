@@ -157,6 +157,8 @@ pub enum Health {
     Lagging,
     /// The flow is not judged, at a person's wish.
     Paused,
+    /// None of the model's outputs is measured.
+    Unscored,
     /// There is no baseline yet.
     Learning,
     /// No window has been scored yet.
@@ -167,8 +169,10 @@ pub enum Health {
 
 impl Health {
     /// As in JSON, in the order of the variants.
-    pub const NAMES: [&str; 10] =
-        ["silent", "bad_data", "drift", "no_skill", "disk", "lagging", "paused", "learning", "waiting", "healthy"];
+    pub const NAMES: [&str; 11] = [
+        "silent", "bad_data", "drift", "no_skill", "disk", "lagging", "paused", "unscored", "learning", "waiting",
+        "healthy",
+    ];
 }
 
 /// What a source is doing.

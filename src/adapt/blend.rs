@@ -17,19 +17,24 @@ const PRIOR: f64 = 8.0;
 /// A correction with this many times the squared error that it is to remove comes from frames unlike those learnt from.
 const NOVELTY: f32 = 4.0;
 
+/// Trust grows over this many first windows, which may be a transient.
+const PROBATION: f32 = 6.0;
+
 const USUAL: usize = 0;
-const GAIN: usize = 1;
-const GAIN_SQUARES: usize = 2;
+const WINDOWS: usize = 1;
+const GAIN: usize = 2;
+const GAIN_SQUARES: usize = 3;
 
 /// The guesses at some cells of one lead.
 pub(super) type Sample = Vec<[f32; GUESSES]>;
 pub(super) type Weights = [f32; GUESSES];
 
 pub(super) struct Blend {
-    /// At each lead, the summed products of the guesses with each other and, in the last row, with the error.
+    /// At each lead, the summed products of the guesses with each other and, in the last row, with the error. Each
+    /// window's are over its mean square error, so that a transient counts as no more than its windows.
     moments: Array3<f32>,
     weights: Array3<f32>,
-    /// The network's usual mean square error; the sum of what correcting has gained, and that of its squares.
+    /// The network's usual mean square error; the windows so far; the sum of what correcting has gained, and that of its squares.
     record: Array1<f32>,
 }
 
@@ -41,7 +46,7 @@ pub(super) fn weighted(weights: Weights, guesses: [f32; GUESSES]) -> f32 {
 impl Blend {
     pub fn new(leads: usize) -> Self {
         let (moments, weights) = (Array3::zeros((leads, GUESSES + 1, GUESSES)), Array3::zeros((leads, 1, GUESSES)));
-        Self { moments, weights, record: Array1::zeros(3) }
+        Self { moments, weights, record: Array1::zeros(4) }
     }
 
     /// The weights at each lead for guesses like these, and how far to trust them.
@@ -55,11 +60,13 @@ impl Blend {
         let familiarity = if size <= NOVELTY * self.record[USUAL] { 1.0 } else { (self.record[USUAL] / size).max(0.0) };
         weights.iter_mut().flatten().for_each(|weight| *weight *= familiarity);
         let deviations = self.record[GAIN] / self.record[GAIN_SQUARES].sqrt();
-        (weights, if deviations < 0.0 { (1.0 + deviations).max(0.0) } else { 1.0 })
+        let trust = if deviations < 0.0 { (1.0 + deviations).max(0.0) } else { 1.0 };
+        (weights, trust * (self.record[WINDOWS] / PROBATION).powi(2))
     }
 
-    /// Takes what `weigh` was given and gave, and at the same cells what the network missed, or NaN.
-    pub fn learn(&mut self, samples: &[Sample], weights: &[Weights], missed: &[Vec<f32>]) {
+    /// Takes what `weigh` was given and gave, and at the same cells what the network missed, or NaN. Returns how
+    /// usual that was, from 0 to 1.
+    pub fn learn(&mut self, samples: &[Sample], weights: &[Weights], missed: &[Vec<f32>]) -> f32 {
         let (mut products, mut values, mut squares, mut gain) = (Vec::new(), 0f32, 0f32, 0f32);
         for ((sample, &weights), missed) in samples.iter().zip(weights).zip(missed) {
             let mut sums = [[0f32; GUESSES]; GUESSES + 1];
@@ -74,24 +81,26 @@ impl Blend {
             products.extend(sums.into_iter().flatten());
         }
         let (square, gain) = (squares / values, (gain / squares).clamp(-NOVELTY, 1.0));
-        if !(gain.is_finite() && products.iter().chain([&square]).all(|sum| sum.abs() < 1e30)) {
-            return;
+        if !(gain.is_finite() && products.iter().chain([&square]).all(|sum| (sum / square).abs() < 1e30)) {
+            return 0.0;
         }
         let (keep, record) = (1.0 - 1.0 / TRUST_MEMORY, &mut self.record);
         // One bad window must not make room for a large correction of the next.
         let usual = if record[USUAL] > 0.0 { record[USUAL] } else { square };
+        record[WINDOWS] = (record[WINDOWS] + 1.0).clamp(1.0, PROBATION);
         record[USUAL] = (0.7 * usual + 0.3 * square).min(2.0 * usual);
         (record[GAIN], record[GAIN_SQUARES]) =
             (keep * record[GAIN] + gain, keep * keep * record[GAIN_SQUARES] + gain * gain);
-        self.moments.iter_mut().zip(products).for_each(|(sum, product)| *sum += product - *sum / MEMORY);
+        self.moments.iter_mut().zip(products).for_each(|(sum, product)| *sum += product / square - *sum / MEMORY);
 
         for (moments, mut weights) in self.moments.outer_iter().zip(self.weights.outer_iter_mut()) {
             let mut gram = SMatrix::<f64, GUESSES, GUESSES>::from_fn(|i, j| moments[[i, j]].into());
-            gram.set_diagonal(&gram.diagonal().map(|own| 1.0001 * own + PRIOR * f64::from(square)));
+            gram.set_diagonal(&gram.diagonal().map(|own| 1.0001 * own + PRIOR));
             let with_error = SVector::<f64, GUESSES>::from_fn(|guess, _| moments[[GUESSES, guess]].into());
             let solved = gram.cholesky().map_or_else(SVector::zeros, |factor| factor.solve(&with_error));
             weights.iter_mut().zip(&solved).for_each(|(weight, &solved)| *weight = solved.clamp(-4.0, 4.0) as f32);
         }
+        (2.0 * usual / square).min(1.0)
     }
 
     /// Lets the next few windows outweigh all before them.

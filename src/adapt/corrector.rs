@@ -16,6 +16,8 @@ use crate::model::{Spec, Weights};
 
 /// The running mean error is of about this many windows.
 const BIAS_MEMORY: f32 = 30.0;
+/// After more windows in a row without a lesson, what has been learnt may no longer hold, and is not used.
+const MOST_MISSED: u32 = 3;
 /// The blend is fitted at about this many cells of each plane.
 const SAMPLED: usize = 512;
 
@@ -74,10 +76,14 @@ struct Channel {
 /// Learns what a network misses on one stream.
 pub struct Corrector {
     corrects: bool,
+    /// For a steady model, whose input frame holds its truth: a plane of NaN to stand for that frame.
+    blindfold: Option<Vec<f32>>,
     channels: Vec<Channel>,
     modes: Modes,
     /// In the bias.
     windows: f32,
+    /// In a row.
+    lessons_missed: u32,
     /// Every this many-th cell is sampled.
     step: usize,
     spare: Vec<Clip>,
@@ -106,9 +112,11 @@ impl Corrector {
         };
         Self {
             corrects: options.corrects,
+            blindfold: task.steady.then(|| vec![f32::NAN; cells]),
             channels: places.iter().map(channel).collect(),
             modes: Modes::new(scales, cells, task.window, leads),
             windows: 0.0,
+            lessons_missed: 0,
             step: (cells.div_ceil(SAMPLED)..).find(is_coprime).unwrap_or(1),
             spare: Vec::new(),
         }
@@ -135,8 +143,10 @@ impl Corrector {
         for (index, Channel { place, bias, blend, spread, .. }) in self.channels.iter().enumerate() {
             // The linear forecast is written first, and then turned into the result in place.
             let mut values = all_values.index_axis_mut(Axis(1), place.output);
-            let (unit, last) =
-                (self.modes.write(coefficients.as_ref(), index, values.view_mut()), latest[latest.len() - 1][index]);
+            let (unit, last) = (
+                self.modes.write(coefficients.as_ref(), index, values.view_mut()),
+                self.blindfold.as_deref().unwrap_or(latest[latest.len() - 1][index]),
+            );
             let others = |lead| {
                 let bias = bias.row(lead).to_slice().expect("contiguous");
                 [clip_plane(serving, lead, place.output), bias, clip_plane(frozen, lead, place.output)]
@@ -149,7 +159,8 @@ impl Corrector {
                 (0..last.len()).step_by(self.step).map(at).collect()
             };
             let samples: Vec<Sample> = (0..leads).map(sample).collect();
-            let (weights, trust) = blend.weigh(&samples);
+            let ((weights, trust), is_stale) = (blend.weigh(&samples), self.lessons_missed > MOST_MISSED);
+            let trust = if is_stale { 0.0 } else { trust };
             let mut widths = all_widths.index_axis_mut(Axis(1), place.output);
             for (lead, weights) in weights.iter().enumerate() {
                 let (weights, [serving, bias, frozen]) = (weights.map(|weight| trust * weight), others(lead));
@@ -161,6 +172,9 @@ impl Corrector {
                     *value = if corrected.is_finite() { corrected } else { serving };
                 });
                 spread.write(lead, widths.row_mut(lead).into_slice().expect("contiguous"));
+            }
+            if is_stale {
+                widths.fill(f32::NAN);
             }
             blends.push((samples, weights));
         }
@@ -182,32 +196,42 @@ impl Corrector {
 
     /// Learns the flow from one frame, which `follows` the one before or does not.
     pub fn learn_frame(&mut self, frame: &Field, follows: bool) {
-        if self.corrects {
+        if self.corrects && self.blindfold.is_none() {
             self.modes.push(&self.planes(frame), follows);
         }
     }
 
     /// Learns from a forecast's errors. It should not overlap the one before.
     pub fn learn(&mut self, (adapted, covered): (&Adapted, &[Option<f32>]), serving: &Clip, truth: &[&Field]) {
-        self.windows = (self.windows + 1.0).clamp(1.0, BIAS_MEMORY);
+        (self.windows, self.lessons_missed) = ((self.windows + 1.0).clamp(1.0, BIAS_MEMORY), 0);
         let (rate, lessons) = (self.windows.recip(), adapted.blends.iter().zip(covered.chunks(truth.len())));
         for (Channel { place, bias, blend, spread, .. }, ((samples, weights), covered)) in
             self.channels.iter_mut().zip(lessons)
         {
-            let mut missed = Vec::new();
-            for (lead, truth) in truth.iter().enumerate() {
-                let (serving, truth) = (clip_plane(serving, lead, place.output), plane(truth, place.channel));
+            let planes = |lead: usize| (clip_plane(serving, lead, place.output), plane(truth[lead], place.channel));
+            let sample = |(serving, truth): (&[f32], &[f32])| {
+                (0..truth.len()).step_by(self.step).map(|cell| truth[cell] - serving[cell]).collect()
+            };
+            let missed: Vec<_> = (0..truth.len()).map(planes).map(sample).collect();
+            let rate = if self.corrects { rate * blend.learn(samples, weights, &missed) } else { 0.0 };
+            for (lead, (serving, truth)) in (0..truth.len()).map(planes).enumerate() {
                 spread.learn(lead, clip_plane(&adapted.forecast, lead, place.output), truth, covered[lead]);
                 let bias = bias.row_mut(lead).into_slice().expect("contiguous");
                 vectorised!(for ((bias, serving), truth) in bias.iter_mut().zip(serving).zip(truth) {
                     *bias += rate * or_zero(truth - serving - *bias);
                 });
-                missed.push((0..truth.len()).step_by(self.step).map(|cell| truth[cell] - serving[cell]).collect());
-            }
-            if self.corrects {
-                blend.learn(samples, weights, &missed);
             }
         }
+    }
+
+    /// Notes a window that could not be learnt from.
+    pub fn miss_lesson(&mut self) {
+        self.lessons_missed = self.lessons_missed.saturating_add(1);
+    }
+
+    /// Whether any window has taught it.
+    pub fn has_learnt(&self) -> bool {
+        self.windows > 0.0
     }
 
     /// Forgets what it knew of the network. What it knows of the flow stays.

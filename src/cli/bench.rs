@@ -67,8 +67,14 @@ impl Bench {
         let scoring = |adapts| time_scoring(&model, &forecast, adapts, self.seconds / 6.0);
         let (score_ms, adapt_ms) = scoring(false).and_then(|plain| Ok((plain, (scoring(true)? - plain).max(0.0))))?;
         let follows_hz = task.horizon as f64 / (timing.median_ms + score_ms) * 1e3;
-        let timings =
-            Timings { device: backend.to_string(), load_ms, forecast: timing, score_ms, adapt_ms, follows_hz };
+        let timings = Timings {
+            device: backend.suited_to(model.spec()).to_string(),
+            load_ms,
+            forecast: timing,
+            score_ms,
+            adapt_ms,
+            follows_hz,
+        };
         output.result(&timings, || {
             let Timing { runs, median_ms, fastest_ms, slowest_ms } = timings.forecast;
             let [median, fastest, slowest] = [median_ms, fastest_ms, slowest_ms].map(number);

@@ -85,7 +85,7 @@ impl Demo {
         let (label, re) = (rig.label(&point), point["re"]);
         note(format!("starting the simulated {} rig at {label}, in its lab view", rig.name()));
         let fault = Fault { kind: FaultKind::Speed, size: SPEED_CHANGE, start: change as f64 * rig.dt(), end: None };
-        let experiment = Experiment::start(Setup { rig, view: View::Lab, point, faults: vec![fault], seed: 0 })?;
+        let mut experiment = Experiment::start(Setup { rig, view: View::Lab, point, faults: vec![fault], seed: 0 })?;
 
         let endpoint = free_endpoint()?;
         let folder = self.furnish(&endpoint, change)?;
@@ -104,13 +104,19 @@ impl Demo {
                 let ((ended, end), stopped) = (tokio::sync::oneshot::channel::<()>(), stopping.clone());
                 sender = Some(threads::spawn("rig", move || {
                     let _ended = ended;
-                    stream(experiment, &destination, rate, &|| stopped.load(Ordering::Relaxed), |ticks| {
-                        if ticks == change {
-                            let notice = Event::Notice { message: announcement.clone() };
-                            viewer.send(Arc::<Encoded>::new(notice.encode()), 0, WhenFull::Drop);
-                        }
-                        Some(ticks) == frames
-                    })
+                    stream(
+                        || experiment.shoot(),
+                        &destination,
+                        rate,
+                        &|| stopped.load(Ordering::Relaxed),
+                        |ticks| {
+                            if ticks == change {
+                                let notice = Event::Notice { message: announcement.clone() };
+                                viewer.send(Arc::<Encoded>::new(notice.encode()), 0, WhenFull::Drop);
+                            }
+                            Some(ticks) == frames
+                        },
+                    )
                 })?);
                 let stopping = stopping.clone();
                 // The rig stops first, so that every frame that it has sent is taken.

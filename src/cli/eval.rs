@@ -11,7 +11,7 @@ use crate::evaluate::Evaluation;
 use crate::files::write_whole;
 use crate::formats::{Part, Subset};
 use crate::model::Model;
-use crate::monitor::{Findings, Settings};
+use crate::monitor::{Findings, Rival, Settings};
 use crate::plot::Chart;
 
 /// Score a model on stored data, exactly as a live run would, beside simple rivals.
@@ -68,7 +68,7 @@ impl Eval {
         let mut settings =
             Settings { stride: self.stride.unwrap_or(task.horizon), rounds: self.rounds, probes: self.probes.cells };
         if let Some(subset) = self.split {
-            let frames = task.horizon.saturating_mul(self.rounds).saturating_add(task.window);
+            let frames = task.horizon.saturating_mul(self.rounds).saturating_add(task.offset());
             data = data
                 .iter()
                 .map(|trajectory| trajectory.listed_windows(subset, frames))
@@ -85,6 +85,7 @@ impl Eval {
         {
             note(format!("note: `--stride {stride} --rounds {rounds}` would score this recording as its run did"));
         }
+        let is_problem = data[0].problem().is_some();
         let mut evaluation = Evaluation::new(task, data, &settings, &self.reading.constants())?;
         if self.adapt || self.save_corrector.is_some() {
             evaluation.watch(|binding| {
@@ -100,9 +101,18 @@ impl Eval {
         drop(bar);
         evaluation.notes.iter().for_each(|text| note(format!("note: {text}")));
         let findings = findings?;
-        output.result(&findings, || show::findings(&findings))?;
+        let is_coupled =
+            is_problem || task.is_soft_sensor() || findings.report.fields.iter().any(|field| field.collapsed);
+        output.result(&findings, || {
+            let fields = is_coupled.then(|| format!("\n\n{}", show::fields(&findings.report.fields)));
+            show::findings(&findings) + &fields.unwrap_or_default()
+        })?;
         if let Some((path, corrector)) = self.save_corrector.as_ref().zip(evaluation.into_corrector()) {
+            if !corrector.has_learnt() {
+                bail!("no window was sound, so there is no corrector to save");
+            }
             model.save_with(path, &corrector.into_tensors())?;
+            note(format!("wrote {}", path.display()));
         }
         self.csv.iter().try_for_each(|path| write_csv(&findings, path))?;
         self.plot.iter().try_for_each(|path| plot(&findings, path))
@@ -143,8 +153,12 @@ fn plot(Findings { report, rivals, adapted, .. }: &Findings, path: &Path) -> Res
     lines.extend(adapted.iter().map(|errors| ("adapted", points(&errors.adapted_rmse_by_lead))));
     lines.extend(rivals.iter().map(|rival| (rival.name.label(), points(&rival.rmse_by_lead))));
     // DMD can grow without bound, and would flatten the other lines.
-    let ceiling =
-        lines[..lines.len() - 1].iter().flat_map(|(_, points)| points).map(|point| 1.5 * point.1).reduce(f64::max);
+    let ceiling = lines
+        .iter()
+        .filter(|(name, _)| *name != Rival::Dmd.label())
+        .flat_map(|(_, points)| points)
+        .map(|point| 1.5 * point.1)
+        .reduce(f64::max);
     let title = format!("Error against lead, over {} windows", report.windows);
     Chart { title: &title, axes: ["frames ahead", "RMSE"], lines, logarithmic: false, ceiling }.save(path)
 }

@@ -56,6 +56,7 @@ impl Export {
         model.save_for_pytorch(&self.output)?;
         let (spec, path) = (model.spec(), self.output.display().to_string());
         let constructor = match &spec.architecture {
+            Architecture::DeepOnet(network) => json!(network),
             Architecture::RealPde(fno) => fno.constructor(&spec.task),
             Architecture::NeuralOperator(fno) => {
                 if fno.has_odd_rows(&spec.task) {

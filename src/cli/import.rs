@@ -94,6 +94,7 @@ impl Import {
             None => preset.iter().flat_map(|task| &task.unmeasured).filter(still_there).cloned().collect(),
         };
         Ok(Task {
+            steady: false,
             window: pick("--window", &self.window, preset.map(|task| &task.window))?,
             horizon: pick("--horizon", &self.horizon, preset.map(|task| &task.horizon))?,
             grid: pick("--grid", &self.grid, preset.map(|task| &task.grid))?,

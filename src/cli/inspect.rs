@@ -134,7 +134,14 @@ pub(super) fn show_model(model: &Model, output: Output) -> Result<()> {
         let mut rows = vec![
             ["network".to_owned(), spec.architecture.to_string()],
             ["weights".into(), described.weights.to_string()],
-            ["frames".into(), format!("{} in, {} out", task.window, task.horizon)],
+            [
+                "frames".into(),
+                if task.steady {
+                    "steady: one frame's other fields".into()
+                } else {
+                    format!("{} in, {} out", task.window, task.horizon)
+                },
+            ],
             ["grid".into(), format!("{} (rows x columns)", task.grid)],
             ["time step".into(), describe_step(task.dt)],
         ];
@@ -150,6 +157,8 @@ pub(super) fn show_model(model: &Model, output: Output) -> Result<()> {
             channels.extend(names.iter().zip(scales).map(|(name, &Scale { mean, deviation })| {
                 let remark = if task.unmeasured.contains(name) {
                     "unmeasured"
+                } else if role == "in" && spec.normaliser.logarithms.contains_key(name) {
+                    "of its logarithm"
                 } else {
                     task.units.get(name).map_or("", String::as_str)
                 };

@@ -5,6 +5,7 @@ mod bench;
 mod calibrate;
 mod check;
 mod control;
+mod coupled;
 mod demo;
 mod eval;
 mod export;

@@ -43,7 +43,7 @@ impl Compute {
 
     /// Loads a model, and says where it runs.
     pub fn load(&self, model: &Model, path: &Path) -> Result<Forecaster> {
-        let backend = self.backend()?;
+        let backend = self.backend()?.suited_to(model.spec());
         note(format!("running on {backend}"));
         Forecaster::new(model, &backend).map_err(|error| error.about(path))
     }
@@ -62,6 +62,9 @@ pub(super) struct DataOptions {
     /// Take only this named run of the recordings or their exports; may be repeated.
     #[arg(long = "run", value_name = "NAME")]
     runs: Vec<String>,
+    /// Take only the first N trajectories or samples.
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    samples: Option<usize>,
     /// Keep every N-th row and column.
     #[arg(long, value_name = "N", value_parser = parse_count, default_value_t = 1)]
     subsample: usize,
@@ -72,8 +75,11 @@ impl DataOptions {
     pub fn open(&self, paths: &[PathBuf], part: Part) -> Result<Vec<Trajectory>> {
         let calibration = self.calibration.as_deref().map(formats::read_calibration).transpose()?;
         let data = formats::open_all(paths, part, calibration.as_ref())?;
-        let data: Vec<_> =
-            data.into_iter().filter_map(|data| data.subsampled(self.subsample).within(&self.runs)).collect();
+        let data: Vec<_> = data
+            .into_iter()
+            .filter_map(|data| data.subsampled(self.subsample).within(&self.runs))
+            .take(self.samples.unwrap_or(usize::MAX))
+            .collect();
         if data.is_empty() {
             bail!("none of the data belongs to a run named {:?}", self.runs);
         }

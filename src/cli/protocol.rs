@@ -166,6 +166,9 @@ impl Protocol {
         let (mut simulated, real) =
             (options.data.open(simulated, Part::Simulated)?, options.data.open(real, Part::Real)?);
         let task = &self.task(design.clone(), &mut simulated, &real[0])?;
+        if task.steady {
+            return Err(Error::Invalid("the protocol compares forecasts, and a steady model makes none".into()));
+        }
         // A virtual rig's lab view stands in for measurements, and is none.
         let measured = if real[0].view.is_some() { "lab" } else { "real" };
         let longest = task.window + ROUNDS[ROUNDS.len() - 1] * task.horizon;

@@ -62,11 +62,13 @@ impl Report {
                     run.title.clone(),
                     run.frames.to_string(),
                     number(run.errors.rmse.map(f64::from)),
+                    number(run.errors.adapted_rmse.map(f64::from)),
                     run.alerts.to_string(),
                 ]
             };
-            let rows =
-                [["run", "frames", "RMSE", "alerts"].map(String::from)].into_iter().chain(written.runs.iter().map(row));
+            let rows = [["run", "frames", "RMSE", "adapted", "alerts"].map(String::from)]
+                .into_iter()
+                .chain(written.runs.iter().map(row));
             format!("{}\n\nwrote {path}, and {} CSV files beside it", table(rows), tables.len())
         })
     }

@@ -51,7 +51,7 @@ impl Run {
         watch(read_plan(&self.rig)?, backend, (output, LOG_SECONDS), &mut keep_summary, |_, stop| Ok(stop))?;
         let Some(summary) = end else { return Ok(ExitCode::SUCCESS) };
         let unjudged = match summary.state {
-            _ if summary.findings.report.windows == 0 => Some("no window was scored"),
+            _ if summary.findings.report.breakdown.errors.rmse.is_none() => Some("no window was scored"),
             _ if summary.baseline.learning.is_some() => {
                 Some("it ended before a baseline was learnt; `wakecast calibrate` makes one")
             }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::adapt::AdaptedErrors;
 use crate::error::{Error, Result};
-use crate::metrics::{Errors, Report};
+use crate::metrics::{Errors, FieldErrors, Report};
 use crate::monitor::{Findings, RivalErrors};
 
 /// Standard output.
@@ -129,6 +129,25 @@ pub(super) fn report(report: &Report, adapted: Option<&AdaptedErrors>, rivals: &
     format!("{}\n\n{}{}{}", table(pooled), table(ahead), verdict.unwrap_or_default(), intervals.unwrap_or_default())
 }
 
+/// Multiphysics Bench's table, and a word on any field that has collapsed.
+pub(super) fn fields(fields: &[FieldErrors]) -> String {
+    let heading = ["RMSE", "relative", "largest", "boundary", "fRMSE, low", "mid", "high"].map(String::from);
+    let own = |field: &FieldErrors| {
+        let FieldErrors { rmse, rel_l2, max_error, brmse, frmse_low, frmse_mid, frmse_high, .. } = *field;
+        row(&field.name, [rmse, rel_l2, max_error, brmse, frmse_low, frmse_mid, frmse_high].map(number))
+    };
+    let collapsed: Vec<_> = fields.iter().filter(|field| field.collapsed).map(|field| field.name.as_str()).collect();
+    let verdict = collapse(&collapsed).map(|text| format!("\n\n{text}")).unwrap_or_default();
+    table([row("mean of the samples", heading)].into_iter().chain(fields.iter().map(own))) + &verdict
+}
+
+/// What to say if the model has collapsed in these fields.
+pub(super) fn collapse(fields: &[impl AsRef<str>]) -> Option<String> {
+    let names: Vec<_> = fields.iter().map(AsRef::as_ref).collect();
+    (!names.is_empty())
+        .then(|| format!("The model has COLLAPSED: it gives nearly the same {} for every input.", names.join(", ")))
+}
+
 /// In words, once there have been intervals.
 pub(super) fn coverage(errors: &AdaptedErrors) -> Option<String> {
     Some(format!(
@@ -160,6 +179,8 @@ pub(super) fn findings(findings: &Findings) -> String {
     text.extend(listed(&frames).map(|list| format!("\nframes: {list}")));
     if findings.report.windows == 0 {
         text + "\nNOT SCORED: no window was complete"
+    } else if findings.report.fields.is_empty() {
+        text.replace("scored", "forecast") + "\nNOT SCORED: none of the model's outputs is measured"
     } else {
         format!("{text}\n\n{}", report(&findings.report, findings.adapted.as_ref(), &findings.rivals))
     }

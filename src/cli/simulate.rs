@@ -1,16 +1,21 @@
 //! `wakecast simulate`
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Instant;
 
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
 use serde_json::json;
 
+use super::coupled;
 use super::options::{Sending, parse_count, parse_positive};
 use super::show::{Output, note, progress_bar, table};
 use super::signals::polling_for_stop;
 use crate::error::{Error, Result, bail};
+use crate::formats::multiphysics::Problem;
 use crate::send::{Destination, Pacer, Transmitter};
-use crate::simulate::{Experiment, Fault, Point, Rig, Setup, View, write_data_set};
+use crate::simulate::{Experiment, Fault, Point, Rig, Setup, Shot, View, write_data_set};
 
 /// Frames at each operating point of a data set: about ten periods of the shedding.
 pub(super) const DATA_SET_FRAMES: usize = 500;
@@ -18,9 +23,12 @@ pub(super) const DATA_SET_FRAMES: usize = 500;
 /// Run a virtual rig: stream it live or, with `-o`, write a data set. All of it is simulated.
 #[derive(clap::Args)]
 pub(super) struct Simulate {
-    /// The rig.
-    #[arg(value_enum, ignore_case = true)]
-    rig: Rig,
+    /// The rig, or one of Multiphysics Bench's problems.
+    #[arg(value_enum, value_name = "RIG", ignore_case = true)]
+    subject: Subject,
+    /// How many samples of such a problem to write [default: 200].
+    #[arg(long, value_name = "N", value_parser = parse_count, requires = "output")]
+    samples: Option<usize>,
     /// Write one HDF5 file for each operating point, into DIR/simulation and DIR/lab.
     #[arg(short, long, value_name = "DIR", conflicts_with_all = ["Sending", "actuator_key", "actuator_serial"])]
     output: Option<PathBuf>,
@@ -58,6 +66,36 @@ pub(super) struct Simulate {
     actuator_serial: Option<String>,
 }
 
+#[derive(Clone, Copy)]
+enum Subject {
+    Rig(Rig),
+    Problem(Problem),
+}
+
+impl ValueEnum for Subject {
+    fn value_variants<'a>() -> &'a [Self] {
+        static ALL: LazyLock<Vec<Subject>> = LazyLock::new(|| {
+            let rigs = Rig::value_variants().iter().copied().map(Subject::Rig);
+            rigs.chain([Problem::Elder, Problem::ElectroFluid].map(Subject::Problem)).collect()
+        });
+        &ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        match self {
+            Self::Rig(rig) => rig.to_possible_value(),
+            Self::Problem(Problem::Elder) => {
+                Some(PossibleValue::new("elder").help("Brine that sinks into a porous bed"))
+            }
+            Self::Problem(problem) => Some(
+                PossibleValue::new("electro-fluid")
+                    .alias(problem.name())
+                    .help("A steady current and flow around an electrode"),
+            ),
+        }
+    }
+}
+
 fn parse_values(text: &str) -> Result<(String, Vec<f32>), &'static str> {
     let values = text.split_once('=').and_then(|(name, values)| {
         Some((
@@ -70,48 +108,72 @@ fn parse_values(text: &str) -> Result<(String, Vec<f32>), &'static str> {
 
 impl Simulate {
     pub fn execute(self, output: Output) -> Result<()> {
-        let frames = self.frames.or(self.seconds.map(|seconds| ((seconds / self.rig.dt()).round() as usize).max(1)));
+        match self.subject {
+            Subject::Rig(_) if self.samples.is_some() => {
+                bail!("a rig has no `--samples`; `--at` and `--frames` say how much to simulate")
+            }
+            Subject::Rig(rig) => self.run(rig, output),
+            Subject::Problem(problem) => {
+                let flags = [
+                    ("--view", self.view.is_some()),
+                    ("--at", !self.values.is_empty()),
+                    ("--fault", !self.faults.is_empty()),
+                    ("--seconds", self.seconds.is_some()),
+                    ("--frames", self.frames.is_some() && self.output.is_some()),
+                ];
+                match (flags.iter().find(|(_, is_given)| *is_given), &self.output) {
+                    (Some((flag, _)), _) => {
+                        bail!("`{flag}` is not for {}, whose `--samples` are random", problem.name())
+                    }
+                    (None, Some(folder)) => coupled::write(problem, (self.samples, self.seed), folder, output),
+                    (None, None) => coupled::send(problem, (self.frames, self.seed), &self.sending, output),
+                }
+            }
+        }
+    }
+
+    fn run(&self, rig: Rig, output: Output) -> Result<()> {
+        let frames = self.frames.or(self.seconds.map(|seconds| ((seconds / rig.dt()).round() as usize).max(1)));
         let frames = frames.or(self.output.as_ref().map(|_| DATA_SET_FRAMES));
-        let seconds = frames.map_or(f64::INFINITY, |frames| frames as f64 * self.rig.dt());
+        let seconds = frames.map_or(f64::INFINITY, |frames| frames as f64 * rig.dt());
         if let Some(Fault { start, .. }) = self.faults.iter().find(|fault| fault.start >= seconds) {
             bail!("a fault starts at {start} s, but the run ends at {seconds:.3} s; give more `--seconds`");
         }
         match (&self.output, frames) {
-            (Some(folder), Some(frames)) => self.write(folder, frames, output),
-            _ => self.stream(frames, output),
+            (Some(folder), Some(frames)) => self.write(rig, folder, frames, output),
+            _ => self.stream(rig, frames, output),
         }
     }
 
-    fn setup(&self, view: View, point: &Point) -> Setup {
-        Setup { rig: self.rig, view, point: point.clone(), faults: self.faults.clone(), seed: self.seed }
+    fn setup(&self, rig: Rig, view: View, point: &Point) -> Setup {
+        Setup { rig, view, point: point.clone(), faults: self.faults.clone(), seed: self.seed }
     }
 
-    fn write(&self, folder: &Path, frames: usize, output: Output) -> Result<()> {
-        let (started, points) = (Instant::now(), self.rig.points(&self.values, |parameter| parameter.sweep)?);
+    fn write(&self, rig: Rig, folder: &Path, frames: usize, output: Output) -> Result<()> {
+        let (started, points) = (Instant::now(), rig.points(&self.values, |parameter| parameter.sweep)?);
         let views = self.view.map_or(vec![View::Simulation, View::Lab], |view| vec![view]);
         let setups: Vec<_> =
-            views.iter().flat_map(|&view| points.iter().map(move |point| self.setup(view, point))).collect();
+            views.iter().flat_map(|&view| points.iter().map(move |point| self.setup(rig, view, point))).collect();
         let files = polling_for_stop(|stopped| write_with_progress(&setups, frames, folder, stopped))?;
         let (files, seconds): (Vec<_>, _) =
             (files.iter().map(|file| file.display().to_string()).collect(), started.elapsed().as_secs_f64());
         output.result(&json!({"files": files, "frames": frames, "seconds": seconds}), || {
             let folders = views.iter().map(|&view| {
-                let channels = self.setup(view, &points[0]).stream().channels.join(", ");
-                [folder.join(view.name()).display().to_string(), format!("{channels} on {}", self.rig.grid())]
+                let channels = self.setup(rig, view, &points[0]).stream().channels.join(", ");
+                [folder.join(view.name()).display().to_string(), format!("{channels} on {}", rig.grid())]
             });
-            let points =
-                if points.len() == 1 { self.rig.label(&points[0]) } else { format!("{} points", points.len()) };
+            let points = if points.len() == 1 { rig.label(&points[0]) } else { format!("{} points", points.len()) };
             format!("simulated {frames} frames at {points}, in {seconds:.1} s\n{}", table(folders))
         })
     }
 
-    fn stream(&self, frames: Option<usize>, output: Output) -> Result<()> {
-        let [point] = &self.rig.points(&self.values, |parameter| std::slice::from_ref(&parameter.usual))?[..] else {
+    fn stream(&self, rig: Rig, frames: Option<usize>, output: Output) -> Result<()> {
+        let [point] = &rig.points(&self.values, |parameter| std::slice::from_ref(&parameter.usual))?[..] else {
             bail!("a live stream has one operating point; a sweep needs `-o DIR`");
         };
         let (setup, mut destination) =
-            (self.setup(self.view.unwrap_or(View::Lab), point), self.sending.destination(self.rig.key()));
-        match (&mut destination, self.rig == Rig::Driven, &self.actuator_serial) {
+            (self.setup(rig, self.view.unwrap_or(View::Lab), point), self.sending.destination(rig.key()));
+        match (&mut destination, rig == Rig::Driven, &self.actuator_serial) {
             (Destination::Zenoh(_, keys), true, _) => keys.push(self.actuator_key.clone()),
             (Destination::Serial(ports, _), true, Some(port)) => ports.push(port.clone()),
             (_, true, _) => note("note: the actuator's signal is sent only over zenoh, or with `--actuator-serial`"),
@@ -121,18 +183,25 @@ impl Simulate {
         let channels = setup.stream().channels;
         note(format!(
             "simulating the {} rig at {}, in the {} view: {} as {}",
-            self.rig.name(),
-            self.rig.label(point),
+            rig.name(),
+            rig.label(point),
             setup.view.name(),
             channels.join(", "),
             setup.layout()
         ));
-        let (rate, bar) = (self.sending.rate.unwrap_or(self.rig.dt().recip()), progress_bar(frames, "frames"));
-        let Streamed { sent, lost, seconds } = polling_for_stop(|stopped| {
-            stream(Experiment::start(setup)?, &destination, rate, stopped, |ticks| {
-                bar.inc(1);
-                Some(ticks) == frames
-            })
+        let (rate, bar) = (self.sending.rate.unwrap_or(rig.dt().recip()), progress_bar(frames, "frames"));
+        let streamed @ Streamed { sent, lost, seconds } = polling_for_stop(|stopped| {
+            let mut experiment = Experiment::start(setup)?;
+            stream(
+                || experiment.shoot(),
+                &destination,
+                rate,
+                stopped,
+                |ticks| {
+                    bar.inc(1);
+                    Some(ticks) == frames
+                },
+            )
         })?;
         drop(bar);
         if seconds > 1.0 + 1.05 * (sent + lost) as f64 / rate {
@@ -141,10 +210,7 @@ impl Simulate {
                 sent as f64 / seconds
             ));
         }
-        output.result(
-            &json!({"frames_sent": sent, "frames_lost": lost, "seconds": seconds, "channels": channels}),
-            || format!("sent {sent} frames in {seconds:.2} s; the rig lost {lost} more"),
-        )
+        streamed.show(&channels, output)
     }
 }
 
@@ -161,15 +227,26 @@ pub(super) fn write_with_progress(
     })
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Streamed {
     sent: usize,
     lost: usize,
     seconds: f64,
 }
 
+impl Streamed {
+    pub fn show(self, channels: &[String], output: Output) -> Result<()> {
+        let Self { sent, lost, seconds } = self;
+        output.result(
+            &json!({"frames_sent": sent, "frames_lost": lost, "seconds": seconds, "channels": channels}),
+            || format!("sent {sent} frames in {seconds:.2} s; the rig lost {lost} more"),
+        )
+    }
+}
+
 /// Sends a rig's frames until it is `stopped`, or `is_done` after so many.
 pub(super) fn stream(
-    mut experiment: Experiment,
+    mut shoot: impl FnMut() -> Result<Shot>,
     destination: &Destination,
     rate: f64,
     stopped: &dyn Fn() -> bool,
@@ -178,7 +255,7 @@ pub(super) fn stream(
     let (mut transmitter, mut pacer) = (Transmitter::open(destination, stopped)?, Pacer::new(rate));
     let (mut sent, mut lost) = (0, 0);
     let mut send_all = || loop {
-        let shot = experiment.shoot()?;
+        let shot = shoot()?;
         pacer.tick();
         match shot.frame {
             Some(frame) => transmitter.send(0, frame).map(|()| sent += 1)?,

@@ -101,6 +101,7 @@ fn describe_health(state: Health, baseline: BaselineStatus) -> String {
         Health::Disk => "DISK",
         Health::Lagging => "LAGGING",
         Health::Paused => "PAUSED",
+        Health::Unscored => return "NOT SCORED: none of the model's outputs is measured".into(),
         Health::Learning => "learning",
         Health::Waiting => "waiting",
         Health::Healthy => "healthy",

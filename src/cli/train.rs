@@ -54,6 +54,11 @@ impl Train {
         if self.background {
             give_way();
         }
+        // A run that is killed cannot end its trainer.
+        #[cfg(target_os = "linux")]
+        if !self.received.is_empty() {
+            let _ = rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
+        }
         self.training.compute.backend()?;
         let mut data =
             self.training.data.open(&self.data, if self.simulated { Part::Simulated } else { Part::Real })?;
@@ -65,7 +70,7 @@ impl Train {
             Some(parent) => inherited(&design, &parent.spec().task)?,
             None => design.task(&data[0], &self.training.data.constants(), simulated)?,
         };
-        let Trained { best, curve, interrupted, .. } = polling_for_stop(|stopped| {
+        let Trained { best, curve, interrupted, collapsed, .. } = polling_for_stop(|stopped| {
             let data = self.training.read(&task, data, (simulated, None), &self.output, stopped)?;
             let fine_tuning = parent.is_some();
             let start = parent.map_or_else(|| design.model(&data.0, &data.1, self.training.seed), Ok)?;
@@ -81,7 +86,7 @@ impl Train {
         let (model, plot) = (self.output.display().to_string(), curve_path(&self.output).display().to_string());
         let result = json!({
             "model": model, "plot": plot, "seconds": seconds, "updates": updates, "interrupted": interrupted, "best_update": best.update,
-            "validation_rmse": best.validation_rmse, "validation_rmse_before": curve[0].validation_rmse, "curve": curve,
+            "validation_rmse": best.validation_rmse, "validation_rmse_before": curve[0].validation_rmse, "curve": curve, "collapsed": collapsed,
         });
         output.result(&result, || {
             let (before, after) = (number(curve[0].validation_rmse), number(best.validation_rmse));
@@ -119,6 +124,9 @@ fn inherited(design: &Design, task: &Task) -> Result<Task> {
         ("--family", design.family.is_some()),
         ("--modes", design.modes.is_some()),
         ("--width", design.width.is_some()),
+        ("--steady", design.steady && !task.steady),
+        ("--normalise", design.scaling.is_some()),
+        ("--logarithm", design.logarithms.is_some()),
         ("--layers", design.layers.is_some()),
     ];
     match flags.iter().find(|(_, changes)| *changes) {

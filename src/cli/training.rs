@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::options::{Compute, DataOptions, parse_count, parse_name, parse_positive, parse_share};
-use super::show::{note, number, progress_bar};
+use super::show::{collapse, note, number, progress_bar};
 use crate::error::{Error, InFile, Result};
 use crate::formats::Trajectory;
-use crate::model::{Model, Preset, Task};
+use crate::model::{Architecture, Model, Preset, Task};
 use crate::plot::Chart;
-use crate::train::{self, Cache, Dataset, Design, Disturbance, FamilyChoice, Recipe, Split, Trained};
+use crate::train::{self, Aim, Cache, Dataset, Design, Disturbance, FamilyChoice, Recipe, Scaling, Split, Trained};
 
 #[derive(Args)]
 #[command(next_help_heading = "A new model")]
@@ -47,14 +47,37 @@ pub(super) struct DesignOptions {
     /// Fourier layers [default: 4].
     #[arg(long, value_name = "N", value_parser = parse_count)]
     layers: Option<usize>,
+    /// Give other fields of the same frame, and no forecast.
+    #[arg(long)]
+    steady: bool,
+    /// How channels are scaled [default: deviation; for Multiphysics Bench's problems, quantiles].
+    #[arg(long, value_enum, ignore_case = true, alias = "normalize")]
+    normalise: Option<Scaling>,
+    /// Inputs that span many decades, and are taken by their logarithm, or `none` [default: electro-fluid's kappa].
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = parse_name)]
+    logarithm: Option<Vec<String>>,
 }
 
 impl DesignOptions {
     pub fn design(&self) -> Design {
-        let Self { preset, window, horizon, family, width, layers, .. } = *self;
+        let Self { preset, window, horizon, family, width, layers, steady, normalise: scaling, .. } = *self;
         let (inputs, outputs, unmeasured, modes) =
             (self.inputs.clone(), self.outputs.clone(), self.unmeasured.clone(), self.modes.clone());
-        Design { preset, window, horizon, inputs, outputs, unmeasured, family, modes, width, layers }
+        Design {
+            preset,
+            window,
+            horizon,
+            inputs,
+            outputs,
+            unmeasured,
+            family,
+            modes,
+            width,
+            layers,
+            steady,
+            scaling,
+            logarithms: self.logarithm.clone(),
+        }
     }
 }
 
@@ -67,7 +90,7 @@ pub(super) struct TrainingOptions {
     /// Windows in each.
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024), default_value_t = 8)]
     batch: u16,
-    /// The learning rate at its peak [default: 0.01; from a trained model 0.002].
+    /// The learning rate at its peak [default: 0.01; from a trained model, and for a DeepONet, 0.002].
     #[arg(long, value_name = "RATE", value_parser = parse_positive)]
     learning_rate: Option<f64>,
     /// The same seed gives the same model.
@@ -79,6 +102,15 @@ pub(super) struct TrainingOptions {
     /// The share of simulated windows whose unmeasured channels are zeroed.
     #[arg(long, value_name = "SHARE", value_parser = parse_share, default_value_t = 0.5)]
     mask: f64,
+    /// Weigh each field and equation by the inverse of its norm [default: only for Multiphysics Bench's problems].
+    #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    balance: Option<bool>,
+    /// Add finite-difference residuals: of incompressibility, and of the electro-fluid or Elder problem's equations.
+    #[arg(long)]
+    physics: bool,
+    /// Learn from the data of these outputs only [default: all].
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = parse_name)]
+    supervise: Vec<String>,
     /// The data's time step, in place of what the data or the starting model says.
     #[arg(long, value_name = "SECONDS", value_parser = parse_positive)]
     dt: Option<f64>,
@@ -134,12 +166,19 @@ impl TrainingOptions {
         let recipe = Recipe {
             updates: self.updates,
             batch: self.batch.into(),
-            learning_rate: self.learning_rate.unwrap_or(if fine_tuning { 2e-3 } else { 1e-2 }) as f32,
+            learning_rate: self.learning_rate.unwrap_or(
+                if fine_tuning || matches!(start.spec().architecture, Architecture::DeepOnet(_)) { 2e-3 } else { 1e-2 },
+            ) as f32,
             fine_tuning,
             seed: self.seed,
             disturbance: Disturbance { relative_noise: self.noise as f32, masking: self.mask },
+            aim: Aim {
+                balances: self.balance.unwrap_or(data.problem.is_some()),
+                physics: self.physics,
+                supervised: self.supervise.clone(),
+            },
         };
-        let backend = self.compute.backend()?;
+        let backend = self.compute.backend()?.suited_to(start.spec());
         note(format!("training {} on {backend}", start.spec().architecture));
         let bar = progress_bar(Some(recipe.updates), "updates");
         let trained = train::train(start, (data, split), &recipe, &backend, |update, best| {
@@ -162,6 +201,7 @@ impl TrainingOptions {
                 100.0 * trained.spikes
             ));
         }
+        collapse(&trained.collapsed).inspect(|text| note(format!("warning: {text}")));
         trained.model.save(path)?;
 
         let points = |pick: fn(&train::Point) -> Option<f64>| {

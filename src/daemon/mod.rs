@@ -156,7 +156,7 @@ pub async fn run(
     outputs.emit(Event::Ready(Ready {
         recording: outputs.recorder.as_ref().map(|recorder| recorder.folder.clone()),
         web: outputs.server.as_ref().map(|server| server.url.clone()),
-        device: backend.to_string(),
+        device: backend.suited_to(plan.model.spec()).to_string(),
         model_sha256: plan.conditions.model_sha256,
         baseline: plan.baseline_path.clone(),
         listen: plan.endpoints.map(|endpoints| endpoints.listen).unwrap_or_default(),

@@ -261,7 +261,9 @@ fn is_used(task: &Task, name: &String) -> bool {
 fn bind(task: &Task, sources: &mut [SourcePlan], constants: &BTreeMap<String, f32>) -> Result<Bound> {
     let known = |source: &SourcePlan| {
         let count = |names: &[String]| source.stream.channels.iter().filter(|name| names.contains(name)).count();
-        (count(&task.outputs), count(&task.inputs))
+        let (outputs, inputs) = (count(&task.outputs), count(&task.inputs));
+        // A soft sensor's frames are its inputs, whoever measures an output.
+        (task.is_soft_sensor() && inputs > 0, outputs, inputs)
     };
     let monitored = (0..sources.len()).rev().max_by_key(|&index| known(&sources[index])).expect("there is a source");
     let in_source = |error| Error::Invalid(format!("source {}: {error}", monitored + 1));

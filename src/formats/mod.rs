@@ -9,6 +9,7 @@ mod hdf5;
 mod hdf5_writer;
 mod image;
 mod mcap_scan;
+pub mod multiphysics;
 pub mod npy;
 mod numbering;
 pub mod recording;
@@ -215,6 +216,9 @@ fn find(path: &Path, columns: &Columns) -> Result<Vec<Trajectory>> {
 }
 
 fn find_in_folder(path: &Path, columns: &Columns) -> Result<Vec<Trajectory>> {
+    if let Some(problem) = multiphysics::problem_in(path) {
+        return multiphysics::describe(path, problem);
+    }
     let selection = Selection::new(path)?;
     let entries = match selection.is_pattern() {
         true => selection.paths()?.into_iter().filter(|entry| is_data(entry)).collect(),
@@ -225,8 +229,10 @@ fn find_in_folder(path: &Path, columns: &Columns) -> Result<Vec<Trajectory>> {
         false => entries.iter().map(|entry| find(entry, columns)).collect::<Result<Vec<_>>>()?.concat(),
     };
     if found.is_empty() {
-        let holds_data =
-            |entry: &Path| list(entry, |inner| is_data(inner) || is_export(inner)).is_ok_and(|data| !data.is_empty());
+        let holds_data = |entry: &Path| {
+            multiphysics::problem_in(entry).is_some()
+                || list(entry, |inner| is_data(inner) || is_export(inner)).is_ok_and(|data| !data.is_empty())
+        };
         let inside: Vec<_> =
             list(&selection.folder, holds_data)?.iter().take(3).map(|folder| folder.display().to_string()).collect();
         let hint = if inside.is_empty() { String::new() } else { format!("; try {}", inside.join(" or ")) };

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::exports::Exports;
+use super::multiphysics::{Problem, Sample};
 use super::recording::Recording;
 use super::{Benchmark, Part, Stream, View, arrow, hdf5, npy};
 use crate::calibration::{Calibration, Measured, Target};
@@ -63,9 +64,13 @@ pub struct Trajectory {
 pub(super) enum Reader {
     Hdf5(hdf5::Datasets),
     Arrow(arrow::Row),
-    Npy { sample: usize },
+    Npy {
+        sample: usize,
+    },
     Recording(Box<Recording>),
     Exports(Exports),
+    /// With the grid that all samples have to have.
+    Multiphysics(Sample, Grid),
 }
 
 impl Trajectory {
@@ -86,6 +91,7 @@ impl Trajectory {
                 Reader::Hdf5(_) => "HDF5",
                 Reader::Arrow(_) => "Arrow",
                 Reader::Npy { .. } => "NPY",
+                Reader::Multiphysics(..) => "Multiphysics Bench's folders",
                 _ => "a recording",
             },
             step: 1,
@@ -142,6 +148,11 @@ impl Trajectory {
     pub fn is_simulation(&self) -> bool {
         self.view == Some(View::Simulation)
             || self.benchmark.as_ref().is_some_and(|benchmark| benchmark.part == Part::Simulated)
+    }
+
+    /// The one of Multiphysics Bench's problems that it is a sample of, if it is.
+    pub fn problem(&self) -> Option<Problem> {
+        if let Reader::Multiphysics(sample, _) = &self.reader { Some(sample.problem) } else { None }
     }
 
     /// Keeps every `step`-th row and column.
@@ -278,6 +289,7 @@ impl Trajectory {
             Reader::Hdf5(datasets) => hdf5::read(&self.path, datasets, self.range.clone(), &mut joined)?,
             Reader::Arrow(row) => row.read(&self.path, self.range.clone(), &mut prepared)?,
             Reader::Npy { sample } => npy::Reader::open(&self.path)?.read_sample(*sample, &mut prepared)?,
+            Reader::Multiphysics(sample, grid) => sample.read(*grid, self.range.clone(), &mut prepared)?,
             Reader::Recording(_) => {}
             Reader::Exports(exports) => return exports.read(&self.path, &mut prepared),
         }

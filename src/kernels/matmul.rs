@@ -51,7 +51,13 @@ pub fn matmul(isa: Isa, mut out: ArrayViewMut2<f32>, start: Start, a: ArrayView2
     if out.is_empty() {
         return;
     }
-    if depth > 0 && b.strides()[0] == 1 && (depth == 1 || a.strides()[1] == 1) {
+    // The stride along an axis of one entry means nothing.
+    let is_by_columns = if depth == 1 {
+        b.strides()[0] == 1 || b.strides()[1] != 1
+    } else {
+        depth > 0 && b.strides()[0] == 1 && a.strides()[1] == 1
+    };
+    if is_by_columns {
         return dots(isa, out, start, a, b);
     }
     assert!(columns == 1 || (out.strides()[1] == 1 && (depth == 0 || b.strides()[1] == 1)), "rows must be contiguous");

@@ -4,6 +4,7 @@
 //! windows to its totals. Memory does not grow with the number of windows. The daemon, `eval` and
 //! `score` all use it.
 
+mod fields;
 mod scorer;
 mod spectrum;
 mod sums;
@@ -13,6 +14,7 @@ mod totals;
 
 use serde::{Deserialize, Serialize};
 
+pub use fields::{FieldErrors, Variety};
 pub use scorer::{RECENT_WINDOWS, Scorer, Scoring, Window};
 pub(crate) use sums::sum;
 pub use sums::{Errors, Sums, largest_magnitude, squared_difference};
@@ -69,6 +71,8 @@ pub struct Report {
     pub frequency_error: Option<f64>,
     /// Mean absolute error of window-mean values at the probes.
     pub mvpe: Option<f64>,
+    /// Each channel's errors in each window, averaged over the windows.
+    pub fields: Vec<FieldErrors>,
 }
 
 /// A mean of however many values there turn out to be.

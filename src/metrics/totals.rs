@@ -6,6 +6,7 @@ use ndarray::{Array2, Axis, s};
 use num_complex::Complex32;
 use rustfft::{Fft, FftPlanner};
 
+use super::fields::FieldTotals;
 use super::sums::{square, sum};
 use super::{Breakdown, Mean, Report, Scoring, Sums, Window, ratio};
 use crate::kernels::vectorised;
@@ -27,6 +28,7 @@ pub(super) struct Totals {
     frequency: Mean,
     energy: Mean,
     probes: Mean,
+    fields: Vec<FieldTotals>,
 }
 
 impl Totals {
@@ -42,6 +44,7 @@ impl Totals {
             frequency: Mean::default(),
             energy: Mean::default(),
             probes: Mean::default(),
+            fields: vec![FieldTotals::default(); channels],
         }
     }
 
@@ -56,6 +59,10 @@ impl Totals {
             let truth = planes(lead, channel).1;
             vectorised!(self.truth.add(index * truth.len(), truth));
         }
+        for (channel, field) in self.fields.iter_mut().enumerate() {
+            field.add(Sums::pooled(window.sums.column(channel)));
+            field.variety.add(planes(scoring.leads - 1, channel).into());
+        }
         self.add_shells(window);
         self.add_frequencies(window);
         self.add_energy(scoring, planes);
@@ -64,7 +71,7 @@ impl Totals {
 
     fn add_shells(&mut self, window: &mut Window) {
         let shells = self.shell_power.nrows();
-        if shells == 0 {
+        if window.corner.is_empty() {
             return;
         }
         self.along_time.process(window.corner.as_slice_mut().expect("allocated contiguous"));
@@ -131,6 +138,7 @@ impl Totals {
             ke_error: self.energy.get(),
             frequency_error: self.frequency.get(),
             mvpe: self.probes.get(),
+            fields: self.fields.iter().zip(&scoring.channels).map(|(field, name)| field.errors(name)).collect(),
         }
     }
 }

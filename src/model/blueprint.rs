@@ -96,6 +96,11 @@ impl Blueprint {
         self.passes.iter().flatten()
     }
 
+    /// Each layer's index, and the stage that its convolution is added to.
+    pub fn layers(&self) -> impl Iterator<Item = (usize, &Dense)> {
+        self.passes[1..].iter().map(|stages| &stages[0]).enumerate()
+    }
+
     pub fn tensors(&self) -> Vec<(String, Vec<usize>)> {
         let mut tensors: Vec<_> = self.stages().flat_map(Dense::tensors).cloned().collect();
         for (norm, dense) in self.stages().filter_map(|dense| Some((dense.norm.as_ref()?, dense))) {

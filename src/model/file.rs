@@ -13,13 +13,14 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Spec;
+use super::blueprint::Blueprint;
 use crate::error::{Error, InFile, Result, bail};
 use crate::files::write_whole;
 
-/// The version of a model file that holds a network alone.
+/// The version of a model file that needs nothing later.
 pub const FORMAT_VERSION: u32 = 1;
-/// That of one with a corrector too, which is the newest that this wakecast reads.
-const VERSION_WITH_CORRECTOR: u32 = 2;
+/// That of one that is steady, takes logarithms or has a corrector. It is the newest that this wakecast reads.
+const NEWEST_VERSION: u32 = 2;
 const CORRECTOR_PREFIX: &str = "corrector.";
 const METADATA_KEY: &str = "wakecast";
 const MAX_HEADER_BYTES: u64 = 16 << 20;
@@ -125,7 +126,7 @@ impl Model {
         let read = |(name, shape): (String, _)| {
             Ok((self.tensor(&name)?.into_owned(), name)).map(|(values, name)| (name, Weights { shape, values }))
         };
-        Self::new(self.spec.clone(), self.spec.blueprint().tensors().into_iter().map(read).collect::<Result<_>>()?)
+        Self::new(self.spec.clone(), self.spec.tensors().into_iter().map(read).collect::<Result<_>>()?)
     }
 
     /// Writes the model, whole or not at all.
@@ -146,14 +147,18 @@ impl Model {
     }
 
     fn write(&self, path: &Path, corrector: &BTreeMap<String, Weights>, for_pytorch: bool) -> Result<()> {
-        let format_version = if corrector.is_empty() { FORMAT_VERSION } else { VERSION_WITH_CORRECTOR };
+        let format_version =
+            if corrector.is_empty() && !self.spec.task.steady && self.spec.normaliser.logarithms.is_empty() {
+                FORMAT_VERSION
+            } else {
+                NEWEST_VERSION
+            };
         let description = serde_json::to_string(&Versioned { format_version, content: &self.spec }).in_file(path)?;
-        let blueprint = self.spec.blueprint();
-        let tensors = blueprint.tensors();
+        let (blueprint, tensors) = (self.spec.blueprint(), self.spec.tensors());
         let values = tensors.iter().map(|(name, _)| self.tensor(name)).collect::<Result<Vec<_>>>()?;
         let mut views = Vec::new();
         for ((name, mut shape), values) in tensors.into_iter().zip(&values) {
-            let complex = for_pytorch && blueprint.is_spectral(&name);
+            let complex = for_pytorch && blueprint.as_ref().is_some_and(|blueprint| blueprint.is_spectral(&name));
             shape.truncate(shape.len() - usize::from(complex));
             views.push((
                 name,
@@ -165,7 +170,9 @@ impl Model {
             let view = TensorView::new(Dtype::F32, shape.clone(), bytemuck::cast_slice(values)).in_file(path)?;
             views.push((format!("{CORRECTOR_PREFIX}{name}"), view));
         }
-        for norm in blueprint.stages().filter_map(|dense| dense.norm.as_ref()).filter(|_| for_pytorch) {
+        for norm in
+            blueprint.iter().flat_map(Blueprint::stages).filter_map(|dense| dense.norm.as_ref()).filter(|_| for_pytorch)
+        {
             views.push((
                 format!("{norm}.num_batches_tracked"),
                 TensorView::new(Dtype::I64, Vec::new(), &[0; 8]).in_file(path)?,
@@ -201,9 +208,9 @@ fn read_header(file: &mut File) -> Result<(Spec, Metadata, u64)> {
         bail!("{FOREIGN}");
     };
     let Versioned::<()> { format_version, .. } = serde_json::from_str(description).map_err(|cause| invalid(&cause))?;
-    if format_version > VERSION_WITH_CORRECTOR {
+    if format_version > NEWEST_VERSION {
         bail!(
-            "the model is of format {format_version}, and this wakecast reads up to {VERSION_WITH_CORRECTOR}: upgrade wakecast"
+            "the model is of format {format_version}, and this wakecast reads up to {NEWEST_VERSION}: upgrade wakecast"
         );
     }
     let spec: Spec = serde_json::from_str(description).map_err(|cause| invalid(&cause))?;

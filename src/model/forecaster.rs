@@ -50,6 +50,15 @@ impl Backend {
     pub fn fastest_on(device: Device) -> Self {
         if device.is_cpu() { Self::Fused(Isa::best()) } else { Self::Plain(device) }
     }
+
+    /// This, or the plain network on the CPU if that is all that there is for such a model.
+    pub fn suited_to(&self, spec: &Spec) -> Self {
+        if matches!(self, Self::Fused(_)) && spec.blueprint().is_none() {
+            Self::Plain(Device::Cpu)
+        } else {
+            self.clone()
+        }
+    }
 }
 
 impl std::fmt::Display for Backend {
@@ -81,7 +90,7 @@ impl Forecaster {
     /// Reads the weights, and reserves all memory that the fused path needs.
     pub fn new(model: &Model, backend: &Backend) -> Result<Self> {
         let spec = model.spec().clone();
-        let network = match backend {
+        let network = match &backend.suited_to(&spec) {
             Backend::Fused(isa) => Network::Fused(Box::new(fuse::engine(model, *isa)?)),
             Backend::Plain(device) => Network::Plain(
                 spec.architecture.family().network(&spec.task, &Parameters::stored(model, device)?)?,
@@ -101,7 +110,7 @@ impl Forecaster {
     /// Forecasts from `window`, in which missing values are NaN. `forecast` holds a whole number of
     /// horizons: in each further round the outputs feed back, and the other inputs are held.
     pub fn forecast(&mut self, window: ArrayView4<f32>, forecast: &mut Clip) -> Result<()> {
-        let Spec { task, normaliser, fill, .. } = &self.spec;
+        let Spec { task, normaliser, .. } = &self.spec;
         let (leads, outputs, rows, columns) = forecast.dim();
         let fits = leads.is_multiple_of(task.horizon)
             && (outputs, rows, columns) == (task.outputs.len(), task.grid.rows, task.grid.columns);
@@ -115,13 +124,10 @@ impl Forecaster {
                         (Some(lead), Some(output)) => forecast.slice(s![lead, output, .., ..]),
                         _ => window.slice(s![time.min(task.window - 1), input, .., ..]),
                     };
-                    let scale = normaliser.inputs[input];
                     let physical = physical.as_standard_layout();
                     let (values, physical) =
                         plane.as_slice_mut().zip(physical.as_slice()).expect("both are contiguous");
-                    vectorised!(for (value, &physical) in values.iter_mut().zip(physical) {
-                        *value = fill.normalise(physical, scale);
-                    });
+                    vectorised!(self.spec.normalise_input(input, physical, values));
                 }
             }
             let mut round = forecast.slice_mut(s![first..first + task.horizon, .., .., ..]);

@@ -48,7 +48,7 @@ impl Affine {
 }
 
 pub(super) fn engine(model: &Model, isa: Isa) -> Result<Engine> {
-    let blueprint = model.spec().blueprint();
+    let blueprint = model.spec().blueprint().expect("only an FNO is fused");
     let read = |stages: &Vec<Dense>| stages.iter().map(|dense| Affine::read(model, dense)).collect::<Result<Vec<_>>>();
     let mut passes = blueprint.passes.iter().map(read).collect::<Result<Vec<_>>>()?;
     let (width, mut convolutions) = (blueprint.width, Vec::new());

@@ -71,6 +71,7 @@ fn read_normaliser(path: &Path, task: &Task) -> Result<Normaliser> {
     let normaliser = Normaliser {
         inputs: scales(&input_mean.values, &input_deviation.values)?,
         outputs: scales(&output_mean.values, &output_deviation.values)?,
+        logarithms: BTreeMap::new(),
     };
     normaliser.validate(task)?;
     Ok(normaliser)

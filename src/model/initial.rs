@@ -22,7 +22,20 @@ impl Model {
         let (blueprint, mut random) = (spec.blueprint(), rand::rngs::StdRng::seed_from_u64(seed));
         let zeros =
             |(name, shape): (String, Vec<usize>)| (name, Weights { values: vec![0.0; shape.iter().product()], shape });
-        let mut tensors: BTreeMap<_, _> = blueprint.tensors().into_iter().map(zeros).collect();
+        let mut tensors: BTreeMap<_, _> = spec.tensors().into_iter().map(zeros).collect();
+        let Some(blueprint) = blueprint else {
+            for (name, Weights { shape, values }) in &mut tensors {
+                let bound = match &name[..] {
+                    // Random biases spread the trunk's kinks over the grid.
+                    "trunk.0.bias" => 1.0,
+                    "output.weight" => 1.0 / shape[1] as f32,
+                    _ if shape.len() == 1 => continue,
+                    _ => (6.0 / shape[1..].iter().product::<usize>() as f32).sqrt(),
+                };
+                values.fill_with(|| random.random_range(-bound..bound));
+            }
+            return Self::new(spec, tensors);
+        };
         let mut set = |name: String, value: &mut dyn FnMut() -> f32| {
             _ = tensors.entry(name).and_modify(|tensor| tensor.values.fill_with(value))
         };

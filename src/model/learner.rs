@@ -38,7 +38,7 @@ pub trait Learner {
 
 /// Starts training from `model`, with `batch` samples at a time.
 pub fn learner(model: &Model, backend: &Backend, batch: usize) -> Result<Box<dyn Learner>> {
-    Ok(match backend {
+    Ok(match &backend.suited_to(model.spec()) {
         Backend::Fused(isa) => Box::new(Fused::new(model, *isa, batch)?),
         Backend::Plain(device) => Box::new(Plain::new(model, device, batch)?),
     })
@@ -46,7 +46,7 @@ pub fn learner(model: &Model, backend: &Backend, batch: usize) -> Result<Box<dyn
 
 /// The tensors that training changes, in the order of [`Backprop`]'s parameters.
 fn trained_names(spec: &Spec) -> Vec<String> {
-    let blueprint = spec.blueprint();
+    let Some(blueprint) = spec.blueprint() else { return spec.tensors().into_iter().map(|(name, _)| name).collect() };
     let dense = blueprint.stages().flat_map(|dense| dense.tensors().map(|(name, _)| name.clone()));
     dense.chain((0..blueprint.convolutions.len()).map(spectral_name)).collect()
 }
@@ -111,9 +111,7 @@ impl Learner for Plain {
             beta2,
             eps: Adam::EPSILON.into(),
         });
-        for variable in
-            (0..self.spec.blueprint().convolutions.len()).map(|layer| &self.variables[&spectral_name(layer)])
-        {
+        for variable in (0..).map_while(|layer| self.variables.get(&spectral_name(layer))) {
             variable.set(&(variable.detach() * f64::from(1.0 - rate * decay))?)?;
         }
         self.optimiser.step(&self.gradients)?;
@@ -149,7 +147,8 @@ struct Fused {
 
 impl Fused {
     fn new(model: &Model, isa: Isa, batch: usize) -> Result<Self> {
-        let (blueprint, mut untrained) = (model.spec().blueprint(), Parameters::for_training(model, &Device::Cpu)?);
+        let (blueprint, mut untrained) =
+            (model.spec().blueprint().expect("only an FNO is fused"), Parameters::for_training(model, &Device::Cpu)?);
         let shapes: Vec<Vec<_>> =
             blueprint.passes.iter().map(|stages| stages.iter().map(|dense| dense.shape).collect()).collect();
         let network = Backprop::new(isa, blueprint.geometry, &shapes, batch)?;

@@ -6,6 +6,7 @@
 
 mod blueprint;
 mod checkpoint;
+mod deeponet;
 mod file;
 mod forecaster;
 mod fuse;
@@ -19,6 +20,7 @@ mod realpde;
 mod spec;
 mod spectral;
 
+pub use deeponet::DeepOnet;
 pub use file::{FORMAT_VERSION, Model, Weights};
 pub use forecaster::{Backend, DeviceChoice, Forecaster};
 pub use import::{ImportHints, import};
@@ -27,4 +29,4 @@ pub use neuraloperator::NeuralOperatorFno;
 pub use parameters::Parameters;
 pub use presets::Preset;
 pub use realpde::RealPdeFno;
-pub use spec::{Architecture, Fill, Normaliser, Scale, Spec, Task};
+pub use spec::{Architecture, Fill, Normaliser, Scale, Spec, Task, logarithm};

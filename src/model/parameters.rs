@@ -35,8 +35,10 @@ impl Parameters {
     /// With each batch norm moved into the weights before it. Training keeps its statistics as they
     /// are, so that no batch, however small or odd, can spoil them.
     pub(super) fn for_training(model: &Model, device: &Device) -> Result<Self> {
-        let (blueprint, mut values) = (model.spec().blueprint(), read(model)?);
-        for (layer, dense) in blueprint.passes[1..].iter().map(|stages| &stages[0]).enumerate() {
+        let (Some(blueprint), mut values) = (model.spec().blueprint(), read(model)?) else {
+            return Self::stored(model, device);
+        };
+        for (layer, dense) in blueprint.layers() {
             let (Some(name), Some(norm)) = (&dense.norm, dense.read_norm(model)?) else { continue };
             rescale(&mut values, (layer, dense), &norm);
             values.extend(
@@ -50,9 +52,9 @@ impl Parameters {
     }
 
     fn from_values(model: &Model, values: BTreeMap<String, Vec<f32>>, device: &Device) -> Result<Self> {
-        let spectral = model.spec().blueprint().spectral_shape();
+        let spectral = model.spec().blueprint().map(|blueprint| blueprint.spectral_shape());
         let tensor = |(name, values): (String, Vec<f32>)| {
-            let shape = if name.starts_with("spectral.") { spectral.to_vec() } else { vec![values.len()] };
+            let shape = spectral.filter(|_| name.starts_with("spectral.")).map_or(vec![values.len()], Vec::from);
             Ok((name, Tensor::from_vec(values, shape, device)?))
         };
         Ok(Self { tensors: values.into_iter().map(tensor).collect::<Result<_>>()?, device: device.clone() })
@@ -64,7 +66,9 @@ impl Parameters {
         let flat = |(name, tensor): (String, Tensor)| Ok((name, tensor.flatten_all()?.to_vec1()?));
         let mut values: BTreeMap<String, Vec<f32>> = self.tensors.into_iter().map(flat).collect::<Result<_>>()?;
         let mut tensors = BTreeMap::new();
-        for (layer, dense) in blueprint.passes[1..].iter().map(|stages| &stages[0]).enumerate() {
+        for (blueprint, (layer, dense)) in
+            blueprint.iter().flat_map(|blueprint| blueprint.layers().map(move |layer| (blueprint, layer)))
+        {
             if let (Some(name), Some(norm)) = (&dense.norm, dense.read_norm(start)?) {
                 let usable = |channel: usize| norm[channel].0.abs() >= SMALLEST_GAIN;
                 let inverse = norm.iter().enumerate().map(|(channel, (gain, offset))| {
@@ -84,7 +88,8 @@ impl Parameters {
             tensors.extend(blueprint.stored_spectral(layer, &values.remove(&spectral_name(layer)).unwrap_or_default()));
         }
         tensors.extend(
-            blueprint
+            start
+                .spec()
                 .tensors()
                 .into_iter()
                 .filter_map(|(name, shape)| values.remove(&name).map(|values| (name, Weights { shape, values }))),
@@ -121,10 +126,16 @@ impl Parameters {
 
 fn read(model: &Model) -> Result<BTreeMap<String, Vec<f32>>> {
     let (blueprint, mut values) = (model.spec().blueprint(), BTreeMap::new());
-    for (name, _) in blueprint.tensors().into_iter().filter(|(name, _)| !blueprint.is_spectral(name)) {
+    for (name, _) in model
+        .spec()
+        .tensors()
+        .into_iter()
+        .filter(|(name, _)| !blueprint.iter().any(|blueprint| blueprint.is_spectral(name)))
+    {
         let tensor = model.tensor(&name)?.into_owned();
         values.insert(name, tensor);
     }
+    let Some(blueprint) = blueprint else { return Ok(values) };
     for layer in 0..blueprint.convolutions.len() {
         let mut weights = vec![0.0; blueprint.spectral_shape().iter().product()];
         blueprint.read_spectral(model, layer, &mut weights)?;

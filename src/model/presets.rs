@@ -23,6 +23,7 @@ impl Preset {
     pub fn task(self) -> Task {
         let names = |names: &str| names.split(' ').map(str::to_owned).collect::<Vec<_>>();
         let flow = Task {
+            steady: false,
             window: 20,
             horizon: 20,
             grid: Grid { rows: 64, columns: 128 },

@@ -6,7 +6,7 @@ use candle_core::Module;
 use serde::{Deserialize, Serialize};
 
 use super::blueprint::Blueprint;
-use super::{NeuralOperatorFno, Parameters, RealPdeFno};
+use super::{DeepOnet, NeuralOperatorFno, Parameters, RealPdeFno};
 use crate::calibration::Target;
 use crate::error::{Result, bail};
 use crate::frame::{Clip, Extent, Grid, channel_names_fault};
@@ -22,6 +22,9 @@ pub struct Task {
     pub window: usize,
     /// Frames out, in one round.
     pub horizon: usize,
+    /// Whether it gives other fields of the one frame that it takes, and no later frames.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub steady: bool,
     /// The grid of every frame.
     pub grid: Grid,
     /// Channels in.
@@ -46,6 +49,21 @@ impl Task {
         Target { grid: self.grid, extent: self.extent, dt: self.dt }
     }
 
+    /// Frames from the first that it takes to the first that it gives.
+    pub fn offset(&self) -> usize {
+        if self.steady { 0 } else { self.window }
+    }
+
+    /// The frames of one window and its forecast.
+    pub fn span(&self) -> usize {
+        self.offset() + self.horizon
+    }
+
+    /// Whether it gives fields that it does not take.
+    pub fn is_soft_sensor(&self) -> bool {
+        self.outputs.iter().any(|name| !self.inputs.contains(name))
+    }
+
     /// The inputs that a rig has to supply.
     pub fn measured_inputs(&self) -> Vec<String> {
         self.inputs.iter().filter(|name| !self.unmeasured.contains(name)).cloned().collect()
@@ -56,8 +74,17 @@ impl Task {
         self.outputs.iter().cloned().enumerate().filter(|(_, name)| !self.unmeasured.contains(name)).unzip()
     }
 
+    /// Refuses to feed a steady model's outputs back.
+    pub fn check_rounds(&self, rounds: usize) -> Result<()> {
+        if self.steady && rounds > 1 {
+            bail!("a steady model has one round, and no `rounds`");
+        }
+        Ok(())
+    }
+
     /// Room for a forecast of `rounds` horizons.
     pub fn forecast_clip(&self, rounds: usize) -> Result<Clip> {
+        self.check_rounds(rounds)?;
         if too_many_values([rounds, self.horizon, self.outputs.len(), self.grid.cells()]) {
             bail!("a forecast of {rounds} rounds exceeds the limit of {MAX_VALUES} values");
         }
@@ -87,6 +114,13 @@ impl Task {
         {
             bail!("`unmeasured` names `{name}`, which is neither an input nor an output");
         }
+        if self.steady && (self.window, self.horizon) != (1, 1) {
+            bail!("a steady model takes one frame and gives one, so it has no `window` or `horizon`");
+        } else if let Some(name) = self.outputs.iter().find(|name| self.steady && self.inputs.contains(name)) {
+            bail!(
+                "a steady model gives other fields than it takes, but `{name}` is among both its `inputs` and its `outputs`"
+            );
+        }
         if self.dt.is_some_and(|dt| !(dt.is_finite() && dt > 0.0)) {
             bail!("`dt` must be a positive number of seconds");
         }
@@ -112,12 +146,19 @@ pub enum Architecture {
     /// neuraloperator's FNO over rows and columns, with frames stacked as channels.
     #[serde(rename = "neuraloperator-fno")]
     NeuralOperator(NeuralOperatorFno),
+    /// A branch and a trunk.
+    #[serde(rename = "deeponet")]
+    DeepOnet(DeepOnet),
 }
 
 /// What each family of networks has to say about itself.
 pub(super) trait Family: std::fmt::Display {
     fn validate(&self, task: &Task) -> Result<()>;
-    fn blueprint(&self, task: &Task) -> Blueprint;
+    /// If it is an FNO, and so can take the fused path.
+    fn blueprint(&self, task: &Task) -> Option<Blueprint>;
+    fn tensors(&self, task: &Task) -> Vec<(String, Vec<usize>)> {
+        self.blueprint(task).iter().flat_map(Blueprint::tensors).collect()
+    }
     /// The plain network, from normalised (batch, window, input, row, column) to (batch, horizon,
     /// output, row, column).
     fn network(&self, task: &Task, parameters: &Parameters) -> Result<Box<dyn Module + Send>>;
@@ -128,6 +169,7 @@ impl Architecture {
         match self {
             Self::RealPde(fno) => fno,
             Self::NeuralOperator(fno) => fno,
+            Self::DeepOnet(network) => network,
         }
     }
 
@@ -138,7 +180,7 @@ impl Architecture {
 
     /// The name and shape of every tensor. Complex tensors have a last axis of 2.
     pub fn tensors(&self, task: &Task) -> Vec<(String, Vec<usize>)> {
-        self.family().blueprint(task).tensors()
+        self.family().tensors(task)
     }
 }
 
@@ -174,15 +216,35 @@ pub struct Normaliser {
     pub inputs: Vec<Scale>,
     /// One for each output.
     pub outputs: Vec<Scale>,
+    /// The inputs that are scaled by their [`logarithm`], each with its floor.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub logarithms: BTreeMap<String, f32>,
+}
+
+/// That of a value, or of `floor` if the value is smaller or missing.
+#[inline(always)]
+pub fn logarithm(value: f32, floor: f32) -> f32 {
+    value.max(floor).ln()
 }
 
 impl Normaliser {
     /// For a model trained in physical units.
     pub fn none(task: &Task) -> Self {
-        Self { inputs: vec![Scale::NONE; task.inputs.len()], outputs: vec![Scale::NONE; task.outputs.len()] }
+        Self {
+            inputs: vec![Scale::NONE; task.inputs.len()],
+            outputs: vec![Scale::NONE; task.outputs.len()],
+            logarithms: BTreeMap::new(),
+        }
     }
 
     pub(super) fn validate(&self, task: &Task) -> Result<()> {
+        if let Some((name, floor)) =
+            self.logarithms.iter().find(|&(name, &floor)| floor <= 0.0 || !task.inputs.contains(name))
+        {
+            bail!(
+                "the normaliser takes the logarithm of `{name}` from {floor} up, which needs an input and a positive floor"
+            );
+        }
         for (key, scales, names) in [("inputs", &self.inputs, &task.inputs), ("outputs", &self.outputs, &task.outputs)]
         {
             if scales.len() != names.len() {
@@ -249,8 +311,24 @@ impl Spec {
         self.normaliser.validate(&self.task)
     }
 
-    pub(super) fn blueprint(&self) -> Blueprint {
+    pub(super) fn blueprint(&self) -> Option<Blueprint> {
         self.architecture.family().blueprint(&self.task)
+    }
+
+    pub(super) fn tensors(&self) -> Vec<(String, Vec<usize>)> {
+        self.architecture.tensors(&self.task)
+    }
+
+    /// Turns a plane of one input from physical units into the network's.
+    #[inline(always)]
+    pub fn normalise_input(&self, input: usize, physical: &[f32], values: &mut [f32]) {
+        let (scale, pairs) = (self.normaliser.inputs[input], values.iter_mut().zip(physical));
+        match self.normaliser.logarithms.get(&self.task.inputs[input]) {
+            Some(&floor) => {
+                pairs.for_each(|(value, &physical)| *value = self.fill.normalise(logarithm(physical, floor), scale))
+            }
+            None => pairs.for_each(|(value, &physical)| *value = self.fill.normalise(physical, scale)),
+        }
     }
 
     /// Real numbers in all tensors.

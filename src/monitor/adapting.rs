@@ -24,6 +24,7 @@ struct Lesson {
     frames: Vec<Arc<Frame>>,
     correction: Correction,
     covered: Vec<Option<f32>>,
+    is_in_doubt: bool,
 }
 
 pub(super) struct Adapting {
@@ -64,11 +65,14 @@ impl Adapting {
 
     /// Learns from the windows that had ended by this tick.
     pub fn learn_until(&mut self, tick: u64) {
-        while let Some(Lesson { frames, correction, covered }) =
+        while let Some(Lesson { frames, correction, covered, is_in_doubt }) =
             self.lessons.pop_front_if(|lesson| last_tick(&lesson.frames) <= tick)
         {
             let Correction { adapted, serving, networks } = correction;
-            if networks.swaps == self.swaps {
+            if is_in_doubt {
+                self.corrector.miss_lesson();
+                continue;
+            } else if networks.swaps == self.swaps {
                 self.corrector.learn(
                     (&adapted, &covered),
                     &serving,
@@ -95,24 +99,29 @@ impl Adapting {
         Correction { adapted, serving, networks }
     }
 
-    /// Scores a complete window, and keeps it as a lesson if it `teaches`. Returns its errors, and for a lesson with a
+    /// Scores a complete window, and keeps it if it is a lesson. Returns its errors, and for a lesson with a
     /// candidate in shadow the RMSE of the serving network and of that.
     pub fn complete(
         &mut self,
         correction: Correction,
         (inputs, window): (Vec<Arc<Frame>>, &Completed),
-        teaches: bool,
+        (is_lesson, is_in_doubt): (bool, bool),
     ) -> (Box<AdaptedErrors>, Option<[f64; 2]>) {
         let (tally, covered) = self.corrector.score(&correction.adapted, &fields(&window.truth));
         let rmse = |clip: Option<&Arc<Clip>>| clip.map_or(f64::INFINITY, |clip| window.rmse_of(clip));
-        let shadow = correction.networks.shadow.as_ref().filter(|_| teaches);
+        let shadow = correction.networks.shadow.as_ref().filter(|_| !is_in_doubt);
         let outcome =
             (Box::new(tally.errors()), shadow.map(|shadow| [Some(&correction.serving), shadow.as_ref()].map(rmse)));
         self.all.add(&tally);
         self.recent.push_back(tally);
         self.recent.drain(..self.recent.len().saturating_sub(RECENT_WINDOWS));
-        if teaches {
-            self.lessons.push_back(Lesson { frames: [&inputs[..], &window.truth].concat(), correction, covered });
+        if is_lesson {
+            self.lessons.push_back(Lesson {
+                frames: [&inputs[..], &window.truth].concat(),
+                correction,
+                covered,
+                is_in_doubt,
+            });
         } else {
             self.corrector.recycle(correction.adapted.widths);
         }

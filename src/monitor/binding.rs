@@ -84,7 +84,7 @@ impl Binding {
             .enumerate()
             .filter_map(|(output, name)| Some(Scored { name: name.clone(), output, channel: measured(name)? }))
             .collect();
-        if scored.is_empty() {
+        if scored.is_empty() && !task.is_soft_sensor() {
             bail!("nothing can be scored: the model gives {}, but the frames have {offered}", task.outputs.join(", "));
         }
         let calibration = stream.calibration.clone().unwrap_or_default();
@@ -179,8 +179,15 @@ impl Binding {
         Ok(binding)
     }
 
-    /// The channels that are scored, each with how large the model expects its values, if it says.
+    /// The channels that are scored, each with how large the model expects its values, if it says. If there are none,
+    /// the fields that it is given.
     pub fn expected_sizes(&self, outputs: &[Scale]) -> Vec<(usize, Option<f32>)> {
+        if self.scored.is_empty() {
+            return (0..self.channels)
+                .filter(|&channel| self.feeds.contains(&Feed::Channel(channel)))
+                .map(|channel| (channel, None))
+                .collect();
+        }
         let size = |scale: Scale| (scale != Scale::NONE).then_some(scale.mean.abs() + 2.0 * scale.deviation);
         self.scored.iter().map(|scored| (scored.channel, size(outputs[scored.output]))).collect()
     }

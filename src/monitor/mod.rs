@@ -108,7 +108,8 @@ pub struct Monitor {
     next_id: u64,
     spare: Option<Clip>,
     scorer: Scorer,
-    rivals: Rivals,
+    /// A steady model has none, and nor has one that is not scored.
+    rivals: Option<Rivals>,
     sentinel: Option<Sentinel>,
     adapting: Option<Adapting>,
     /// The usable frames so far, and the stretches.
@@ -150,13 +151,15 @@ impl Monitor {
         if stride == 0 || rounds == 0 {
             bail!("`stride` and `rounds` must be at least 1");
         }
+        task.check_rounds(rounds)?;
         let leads = task.horizon.saturating_mul(rounds);
         check_memory(task, leads, stride, 1)?;
         let channels = binding.scored.iter().map(|scored| scored.name.clone()).collect();
         let probes = if settings.probes.is_empty() { &binding.probes } else { &settings.probes }.clone();
         Ok(Self {
             scorer: Scorer::new(Scoring { leads, grid: task.grid, channels, probes })?,
-            rivals: Rivals::new(task.window, leads, binding.scored.len() * task.grid.cells()),
+            rivals: (!task.steady && !binding.scored.is_empty())
+                .then(|| Rivals::new(task.window, leads, binding.scored.len() * task.grid.cells())),
             sentinel: None,
             adapting: None,
             taken: (0, 1),
@@ -191,6 +194,9 @@ impl Monitor {
 
     /// Corrects every later forecast, starting from the corrector that `model` has. Returns what to say if that is of no use.
     pub fn adapt(&mut self, model: &Model, options: Options) -> Result<Option<String>> {
+        if !self.is_scored() {
+            bail!("there is nothing to adapt to, since none of the model's outputs is measured");
+        }
         // Each open forecast gets a corrected one and its intervals.
         check_memory(&self.task, self.leads, self.stride, 3)?;
         let mut corrector = Corrector::new(model.spec(), self.leads, &self.binding.places(), options);
@@ -291,8 +297,12 @@ impl Monitor {
                 }
                 None => Published { frame, forecast: forecast.clone(), widths: None },
             });
-            pending.stage =
-                Stage::Scoring { forecast, window: Box::new(self.scorer.window()), late: pending.closed, correction };
+            pending.stage = Stage::Scoring {
+                forecast,
+                window: Box::new(self.scorer.window()),
+                late: pending.closed && !self.task.steady,
+                correction,
+            };
             (0..self.leads).for_each(|lead| pending.score(lead, &mut self.scorer));
         } else {
             self.pending.remove(index);
@@ -322,6 +332,11 @@ impl Monitor {
         self.spare = Arc::into_inner(window.forecast).or(self.spare.take());
         self.adapting.iter_mut().zip(window.adapted).for_each(|(adapting, clip)| adapting.corrector.recycle(clip));
         Some(taken)
+    }
+
+    /// Whether any of the model's outputs is measured.
+    pub fn is_scored(&self) -> bool {
+        !self.binding.scored.is_empty()
     }
 
     /// How many usable frames there have been.
@@ -372,7 +387,7 @@ impl Monitor {
         let (counts, sequence) = self.counts();
         let report = self.scorer.report();
         Findings {
-            rivals: self.rivals.errors(&report.breakdown),
+            rivals: self.rivals.iter().flat_map(|rivals| rivals.errors(&report.breakdown)).collect(),
             report,
             adapted: self.adapted().map(|[all, _]| all),
             recent: self.scorer.recent(),
@@ -449,11 +464,11 @@ impl Monitor {
         self.drought = (0, self.counts.frames_withheld, self.counts().1);
         self.pending.push_back(Pending {
             id: self.next_id,
-            first: number.wrapping_add(1),
+            first: number.wrapping_add(i64::from(!self.task.steady)),
             binding: self.binding.clone(),
             inputs: self.history.iter().cloned().collect(),
-            truth: vec![None; self.leads],
-            closed: false,
+            truth: vec![self.history.back().filter(|_| self.task.steady).cloned(); self.leads],
+            closed: self.task.steady,
             is_judged: true,
             is_lesson: false,
             stage: Stage::Waiting,
@@ -484,19 +499,28 @@ impl Monitor {
             let scored = &binding.scored[index];
             (clip_plane(&forecast, lead, scored.output), plane(&truth[lead], scored.channel))
         });
-        let [window_mean_rmse_by_lead, dmd_rmse_by_lead] = self.rivals.add(&inputs, &truth, &binding.scored_channels());
-        let is_sound = is_judged && inputs.iter().chain(&truth).all(|frame| !frame.quality.unsound);
+        let [window_mean_rmse_by_lead, dmd_rmse_by_lead] = self
+            .rivals
+            .as_mut()
+            .map(|rivals| rivals.add(&inputs, &truth, &binding.scored_channels()))
+            .unwrap_or_default();
+        let is_sound = is_judged && self.is_scored() && inputs.iter().chain(&truth).all(|frame| !frame.quality.unsound);
         let adapted = correction.as_ref().map(|correction| correction.adapted.forecast.clone());
         let (run, window) = (binding.run.clone(), Completed { frame: first, binding, truth, forecast, adapted });
         if let Some(sentinel) = self.sentinel.as_mut().filter(|_| is_sound) {
             let frames = [first, first.wrapping_add(self.leads as i64 - 1)];
-            sentinel.observe(frames, &breakdown.errors, || observation::of(&window, &inputs, &breakdown));
+            // The last frame is no fair rival in a field that the model is not given.
+            let errors = Errors {
+                persistence_rmse: breakdown.errors.persistence_rmse.filter(|_| !self.task.is_soft_sensor()),
+                ..breakdown.errors
+            };
+            sentinel.observe(frames, &errors, || observation::of(&window, &inputs, &breakdown));
         }
         let is_in_doubt =
             inputs.iter().chain(&window.truth).any(|frame| frame.quality.unsound || frame.quality.is_suspect)
                 || self.sentinel.as_ref().is_some_and(Sentinel::blames_dropouts);
         let complete = |(adapting, correction): (&mut Adapting, _)| {
-            adapting.complete(correction, (inputs, &window), is_lesson && !is_in_doubt)
+            adapting.complete(correction, (inputs, &window), (is_lesson, is_in_doubt))
         };
         let (adapted, shadow) = self.adapting.as_mut().zip(correction).map(complete).unzip();
         let score = Score {
@@ -523,13 +547,14 @@ impl Pending {
             return;
         };
         for (index, scored) in self.binding.scored.iter().enumerate() {
-            let last = plane(&self.inputs[self.inputs.len() - 1], scored.channel);
+            // A steady model's truth is its own input frame.
+            let last = self.inputs.last().filter(|last| last.tick < truth.tick).map(|last| plane(last, scored.channel));
             scorer.score(
                 window,
                 (lead, index),
                 clip_plane(forecast, lead, scored.output),
                 plane(truth, scored.channel),
-                Some(last),
+                last,
             );
         }
     }

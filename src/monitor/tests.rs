@@ -21,6 +21,7 @@ fn monitor(stride: usize) -> Monitor {
     let task = Task {
         window: 4,
         horizon: 3,
+        steady: false,
         grid: GRID,
         inputs,
         outputs,

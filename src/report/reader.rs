@@ -102,9 +102,12 @@ pub(super) fn read(
         (Calibrator::new(&calibration, &stream.channels, raw)?, calibration.measured.keep_every.unwrap_or(1));
     let measured = || scene.channels.iter().filter(|channel| channel.is_measured);
     let probed = measured().find(|channel| channel.name == "v").or(measured().next());
-    let Some(probed) = probed.filter(|_| calibrator.geometry.grid == scene.grid) else {
-        bail!("its description is damaged")
+    let Some(probed) = probed else {
+        bail!("there are no errors to report, since none of the model's outputs was measured")
     };
+    if calibrator.geometry.grid != scene.grid {
+        bail!("its description is damaged");
+    }
     // A frequency goes by the rig's own rate, even if that was not the model's.
     let own = calibration.measured.rate.map(f64::recip).or(recording.clone().trajectory()?.dt);
     let seconds = own.map(|seconds| seconds * keep_every as f64).or(scene.seconds);

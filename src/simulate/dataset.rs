@@ -22,20 +22,25 @@ pub fn write_data_set(
     setups.iter().try_for_each(Setup::validate)?;
     let path = |Setup { rig, view, point, .. }: &Setup| folder.join(view.name()).join(rig.label(point) + ".h5");
     let paths: Vec<_> = setups.iter().map(path).collect();
-    if let Some(path) = paths.iter().find(|path| path.exists()) {
-        return Err(Error::file(path, "exists already; write to another folder, or remove the earlier files"));
-    }
-    std::fs::create_dir_all(folder).in_file(folder)?;
-    let needed = setups.iter().map(|setup| setup.layout().bytes() as f64 * frames as f64).sum::<f64>() / 1e9;
-    let free = fs4::available_space(folder).in_file(folder)? as f64 / 1e9;
-    if needed > free {
-        return Err(Error::file(folder, format!("has {free:.1} GB free, and the data set would take {needed:.1}")));
-    }
+    make_room(&paths, folder, setups.iter().map(|setup| setup.layout().bytes() as f64 * frames as f64).sum())?;
     let runs = setups.par_iter().zip(&paths).with_max_len(1);
     runs.try_for_each(|(setup, path)| {
         write_whole(path, |temporary| write_run(setup, frames, (temporary, path), progress))
     })?;
     Ok(paths)
+}
+
+/// Makes `folder`, and checks that it has none of `paths` yet, and room for so many bytes.
+pub(super) fn make_room(paths: &[PathBuf], folder: &Path, bytes: f64) -> Result<()> {
+    if let Some(path) = paths.iter().find(|path| path.exists()) {
+        return Err(Error::file(path, "exists already; write to another folder, or remove the earlier files"));
+    }
+    std::fs::create_dir_all(folder).in_file(folder)?;
+    let (needed, free) = (bytes / 1e9, fs4::available_space(folder).in_file(folder)? as f64 / 1e9);
+    if needed > free {
+        return Err(Error::file(folder, format!("has {free:.1} GB free, and the data set would take {needed:.1}")));
+    }
+    Ok(())
 }
 
 fn write_run(

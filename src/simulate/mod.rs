@@ -5,6 +5,7 @@
 
 mod body;
 mod camera;
+mod coupled;
 mod dataset;
 mod faults;
 mod flame;
@@ -23,6 +24,7 @@ pub use crate::formats::View;
 use crate::frame::Field;
 use crate::wire::{Layout, Message, SampleType};
 use camera::Camera;
+pub use coupled::Sampler;
 pub use dataset::write_data_set;
 use faults::Schedule;
 pub use faults::{Fault, FaultKind};

@@ -6,7 +6,9 @@ use rand_distr::StandardNormal;
 use rayon::prelude::*;
 
 use super::dataset::{Dataset, Place, Plane};
+use super::physics::Case;
 use crate::error::Result;
+use crate::metrics::Variety;
 use crate::model::Spec;
 
 /// A value this many deviations from its channel's mean is a spike, and is treated as missing.
@@ -31,6 +33,8 @@ pub(super) struct Batch {
     target: Vec<f32>,
     /// The network's result, and then its gradient.
     pub output: Vec<f32>,
+    /// Each sample's last input frame, in physical units.
+    last: Vec<f32>,
     pub size: usize,
 }
 
@@ -70,6 +74,7 @@ impl Batch {
             input: vec![0.0; size * task.window * task.inputs.len() * task.grid.cells()],
             target: output.clone(),
             output,
+            last: vec![0.0; size * task.inputs.len() * task.grid.cells()],
             size,
         }
     }
@@ -85,10 +90,14 @@ impl Batch {
         let (Spec { task, normaliser, fill, .. }, cells) = (spec, spec.task.grid.cells());
         let (input_len, target_len) = (self.input.len() / self.size, self.target.len() / self.size);
         self.target[windows.len() * target_len..].fill(f32::NAN);
-        let samples = self.input.par_chunks_mut(input_len).zip(self.target.par_chunks_mut(target_len)).zip(windows);
-        samples.try_for_each(|((input, target), &(place, seed))| {
-            let (excerpt, mut random) =
-                (data.excerpt(place, task.window + task.horizon)?, SmallRng::seed_from_u64(seed));
+        let samples = (
+            self.input.par_chunks_mut(input_len),
+            self.target.par_chunks_mut(target_len),
+            self.last.par_chunks_mut(input_len / task.window),
+            windows,
+        );
+        samples.into_par_iter().try_for_each(|(input, target, last, &(place, seed))| {
+            let (excerpt, mut random) = (data.excerpt(place, task.span())?, SmallRng::seed_from_u64(seed));
             let masked = random.random_bool(disturbance.masking);
             let shown =
                 |plane, name| if masked && task.unmeasured.contains(name) { Plane::Constant(0.0) } else { plane };
@@ -97,11 +106,12 @@ impl Batch {
             {
                 let (plane, scale) = (shown(excerpt.input(time, index), &task.inputs[index]), normaliser.inputs[index]);
                 let (missing, is_field) = (fill.normalise(f32::NAN, scale), matches!(plane, Plane::Values(_)));
-                plane.write(out, |value| {
-                    Some(fill.normalise(value, scale))
-                        .filter(|value| !is_field || value.abs() < SPIKE)
-                        .unwrap_or(missing)
-                });
+                let physical = &mut last[index * cells..][..cells];
+                plane.write(physical, |value| value);
+                spec.normalise_input(index, physical, out);
+                if is_field {
+                    out.iter_mut().for_each(|value| *value = if value.abs() < SPIKE { *value } else { missing });
+                }
                 if is_field && disturbance.relative_noise > 0.0 {
                     // A factor on a value with a large offset, such as an absolute pressure, would drown it.
                     let zero = (scale.mean / scale.deviation).clamp(-4.0, 4.0);
@@ -112,8 +122,10 @@ impl Batch {
             for (out, (lead, index)) in
                 target.chunks_exact_mut(cells).zip(ndarray::indices((task.horizon, task.outputs.len())))
             {
-                let (plane, scale) =
-                    (shown(excerpt.output(task.window + lead, index), &task.outputs[index]), normaliser.outputs[index]);
+                let (plane, scale) = (
+                    shown(excerpt.output(task.offset() + lead, index), &task.outputs[index]),
+                    normaliser.outputs[index],
+                );
                 plane.write(out, |value| {
                     Some((value - scale.mean) / scale.deviation).filter(|value| value.abs() < SPIKE).unwrap_or(f32::NAN)
                 });
@@ -122,14 +134,28 @@ impl Batch {
         })
     }
 
-    /// Compares the output with the target, and replaces it by the gradient of the mean loss.
-    pub fn loss(&mut self, Spec { task, normaliser, .. }: &Spec) -> Loss {
+    pub fn cases(&self) -> Vec<Case<'_>> {
+        let [outputs, targets, lasts] =
+            [&self.output, &self.target, &self.last].map(|all| all.chunks(all.len() / self.size));
+        outputs.zip(targets).zip(lasts).map(|((output, target), last)| Case { output, target, last }).collect()
+    }
+
+    /// Adds the last lead of the first `samples` to each output's variety.
+    pub fn vary(&self, samples: usize, cells: usize, varieties: &mut [Variety]) {
+        for Case { output, target, .. } in &self.cases()[..samples] {
+            let planes = output.rchunks(cells).zip(target.rchunks(cells));
+            varieties.iter_mut().rev().zip(planes).for_each(|(variety, planes)| variety.add(planes.into()));
+        }
+    }
+
+    /// Returns each output's loss, and replaces the output by the gradient of their mean with these weights.
+    pub fn loss(&mut self, Spec { task, normaliser, .. }: &Spec, weights: &[f32]) -> Vec<Loss> {
         let cells = task.grid.cells();
         let share = 1.0 / self.target.iter().map(|target| usize::from(!target.is_nan())).sum::<usize>().max(1) as f32;
         let planes = self.output.par_chunks_mut(cells).zip(self.target.par_chunks(cells)).enumerate().map(
             |(index, (output, target))| {
-                let [huber, values, squares] = plane_loss(output, target, share);
                 let channel = index % task.outputs.len();
+                let [huber, values, squares] = plane_loss(output, target, share * weights[channel]);
                 let measured = f64::from(!task.unmeasured.contains(&task.outputs[channel]));
                 Loss {
                     huber,
@@ -140,7 +166,10 @@ impl Batch {
             },
         );
         // Summed in order, so that a run repeats exactly.
-        planes.collect::<Vec<_>>().into_iter().fold(Loss::default(), Loss::plus)
+        let (planes, outputs) = (planes.collect::<Vec<_>>(), task.outputs.len());
+        (0..outputs)
+            .map(|output| planes[output..].iter().step_by(outputs).copied().fold(Loss::default(), Loss::plus))
+            .collect()
     }
 }
 

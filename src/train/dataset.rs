@@ -9,6 +9,7 @@ use tempfile::SpooledTempFile;
 
 use crate::control::Command;
 use crate::error::{Error, InFile, Result};
+use crate::formats::multiphysics::Problem;
 use crate::formats::{Benchmark, Stored, Trajectory};
 use crate::frame::{Break, Clip, clip_plane};
 use crate::model::Task;
@@ -55,6 +56,8 @@ pub struct Dataset {
     pub(super) task: Task,
     /// Whether the unmeasured channels are real values, and the frames too clean for a rig.
     pub(super) simulated: bool,
+    /// The one of Multiphysics Bench's problems that it is of, if it is.
+    pub problem: Option<Problem>,
     pub(super) origins: Vec<Origin>,
     pub(super) stretches: Vec<Stretch>,
     /// The first file, to name in messages.
@@ -120,6 +123,7 @@ impl Dataset {
         let mut dataset = Self {
             task: task.clone(),
             simulated,
+            problem: bound.first().and_then(|(trajectory, ..)| trajectory.problem()),
             origins: Vec::new(),
             stretches: Vec::new(),
             path: bound.first().map(|(trajectory, ..)| trajectory.path.clone()).unwrap_or_default(),

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::{Dataset, Split, scales};
+use super::{Dataset, Scaling, Split, scales};
 use crate::calibration::Geometry;
 use crate::error::{Result, bail};
 use crate::formats::Trajectory;
+use crate::formats::multiphysics::Problem;
 use crate::frame::SIMULATED_COMBUSTION;
-use crate::model::{Architecture, Fill, Model, NeuralOperatorFno, Preset, RealPdeFno, Spec, Task};
+use crate::model::{Architecture, DeepOnet, Fill, Model, NeuralOperatorFno, Preset, RealPdeFno, Spec, Task};
 
 const FRAMES: usize = 10;
 const LAYERS: usize = 4;
+const BASIS: usize = 256;
 
 /// A family of networks.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -20,6 +22,8 @@ pub enum FamilyChoice {
     Neuraloperator,
     /// RealPDEBench's FNO over time, rows and columns.
     Realpdebench,
+    /// A DeepONet with a convolutional branch.
+    Deeponet,
 }
 
 /// What the user has said about a new model.
@@ -36,11 +40,42 @@ pub struct Design {
     pub modes: Option<Vec<usize>>,
     pub width: Option<usize>,
     pub layers: Option<usize>,
+    pub steady: bool,
+    pub scaling: Option<Scaling>,
+    pub logarithms: Option<Vec<String>>,
 }
 
 impl Design {
     /// The task for data like `first`, which is `simulated` or not.
     pub fn task(&self, first: &Trajectory, constants: &BTreeMap<String, f32>, simulated: bool) -> Result<Task> {
+        match first.problem() {
+            Some(problem) => self.for_problem(problem).general_task(first, constants, simulated),
+            None if self.steady && (self.inputs.is_none() || self.outputs.is_none()) => {
+                bail!("`--steady` needs `--inputs` and `--outputs`, from among {}", first.stream.channels.join(", "))
+            }
+            None => self.general_task(first, constants, simulated),
+        }
+    }
+
+    /// With the benchmark's own task where nothing else is said.
+    fn for_problem(&self, problem: Problem) -> Self {
+        let (channels, steady) = (problem.channels(), self.steady || problem.frames() == 1);
+        let inputs =
+            self.inputs.clone().unwrap_or_else(|| channels[..if steady { 1 } else { channels.len() }].to_vec());
+        let solved = channels[1..].iter().filter(|name| !(steady && inputs.contains(name))).cloned().collect();
+        let window = self.window.unwrap_or(1);
+        let horizon = self.horizon.or((!steady).then(|| problem.frames().saturating_sub(window)));
+        Self {
+            steady,
+            window: Some(window),
+            horizon,
+            inputs: Some(inputs),
+            outputs: self.outputs.clone().or(Some(solved)),
+            ..self.clone()
+        }
+    }
+
+    fn general_task(&self, first: &Trajectory, constants: &BTreeMap<String, f32>, simulated: bool) -> Result<Task> {
         let (preset, stored) = (self.preset.map(Preset::task), &first.stream.channels);
         let named = self
             .inputs
@@ -59,7 +94,11 @@ impl Design {
         let by_default = inputs.iter().filter(hidden).filter(|_| simulated || preset.is_some()).cloned().collect();
         let unmeasured =
             self.unmeasured.clone().unwrap_or(by_default).into_iter().filter(|name| name != "none").collect();
-        let window = self.window.or(preset.as_ref().map(|task| task.window)).or(self.horizon).unwrap_or(FRAMES);
+        let window = self
+            .window
+            .or(preset.as_ref().map(|task| task.window))
+            .or(self.horizon)
+            .unwrap_or(if self.steady { 1 } else { FRAMES });
         let horizon = self.horizon.or(preset.as_ref().map(|task| task.horizon)).unwrap_or(window);
         let calibration = first.calibration(None)?;
         let geometry = Geometry::new(&calibration, first.grid).map_err(|error| error.about(&first.path))?;
@@ -70,8 +109,12 @@ impl Design {
         );
         let unit = |name: &String| Some((name.clone(), calibration.unit_of(name, first.stream.units.get(name))?));
         let units = inputs.iter().chain(&outputs).filter_map(unit).collect();
-        let task = Task { window, horizon, grid, inputs, outputs, unmeasured, dt, extent, units };
+        let task = Task { window, horizon, steady: self.steady, grid, inputs, outputs, unmeasured, dt, extent, units };
         task.validate()?;
+        if let Some(name) = self.logarithms.iter().flatten().find(|name| *name != "none" && !task.inputs.contains(name))
+        {
+            bail!("`--logarithm` names `{name}`, but the inputs are {}", task.inputs.join(", "));
+        }
         self.architecture(&task)?.validate(&task).map(|()| task)
     }
 
@@ -88,6 +131,10 @@ impl Design {
                 });
                 Architecture::RealPde(RealPdeFno { modes, width: self.width.unwrap_or(16), layers, projection: 128 })
             }
+            (FamilyChoice::Deeponet, None) if self.layers.is_none() => {
+                Architecture::DeepOnet(DeepOnet { width: self.width.unwrap_or(32), basis: BASIS })
+            }
+            (FamilyChoice::Deeponet, _) => bail!("a DeepONet has a `--width`, and no `--modes` or `--layers`"),
             (FamilyChoice::Neuraloperator, _) => {
                 bail!("`--modes` takes rows and columns for this family, such as 16,24")
             }
@@ -99,7 +146,11 @@ impl Design {
 
     /// An untrained model, normalised for the training windows of `data`.
     pub fn model(&self, data: &Dataset, split: &Split, seed: u64) -> Result<Model> {
-        let (task, normaliser) = (data.task.clone(), scales::normaliser(data, split)?);
+        // The conductivity spans many decades, and the potential depends on its ratios alone.
+        let usual = Vec::from_iter((data.problem == Some(Problem::ElectroFluid)).then(|| "kappa".to_owned()));
+        let scaling = self.scaling.or(data.problem.map(|_| Scaling::Quantiles)).unwrap_or_default();
+        let (task, normaliser) =
+            (data.task.clone(), scales::normaliser(data, split, scaling, self.logarithms.as_ref().unwrap_or(&usual))?);
         Model::untrained(
             Spec {
                 architecture: self.architecture(&task)?,

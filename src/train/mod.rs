@@ -7,6 +7,8 @@
 mod batch;
 mod dataset;
 mod design;
+mod objective;
+mod physics;
 pub mod protocol;
 mod scales;
 mod split;
@@ -20,12 +22,16 @@ use serde::Serialize;
 use crate::error::{Error, Result, bail};
 use crate::formats::Subset;
 use crate::kernels::Step;
+use crate::metrics::Variety;
 use crate::model::{Backend, Learner, Model, Spec, Which, learner};
 pub use batch::Disturbance;
 use batch::{Batch, Loss};
 use dataset::Place;
 pub use dataset::{Cache, Dataset};
 pub use design::{Design, FamilyChoice};
+pub use objective::Aim;
+use objective::Objective;
+pub use scales::Scaling;
 pub use split::Split;
 
 const VALIDATIONS: usize = 40;
@@ -44,7 +50,7 @@ const MAX_SPIKES: f64 = 0.1;
 const DIVERGED: f64 = 100.0;
 
 /// How to train.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Recipe {
     /// Steps of the optimiser.
     pub updates: usize,
@@ -58,6 +64,8 @@ pub struct Recipe {
     pub seed: u64,
     /// Noise and masking apply to simulated data only.
     pub disturbance: Disturbance,
+    /// What is minimised.
+    pub aim: Aim,
 }
 
 /// The state of training at one validation.
@@ -85,6 +93,8 @@ pub struct Trained {
     pub interrupted: bool,
     /// The share of the validation windows' values that were taken for spikes.
     pub spikes: f64,
+    /// The outputs that the best weights give nearly the same for every validation window.
+    pub collapsed: Vec<String>,
 }
 
 impl Recipe {
@@ -106,7 +116,8 @@ pub fn train(
     backend: &Backend,
     mut watch: impl FnMut(usize, &Point) -> ControlFlow<()>,
 ) -> Result<Trained> {
-    let (spec, length) = (start.spec(), data.task.window + data.task.horizon);
+    let (spec, length) = (start.spec(), data.task.span());
+    let mut objective = Objective::new(&recipe.aim, spec, data.problem)?;
     let mut random = rand::rngs::StdRng::seed_from_u64(recipe.seed);
     let (mut places, mut drawn) = (split.places(Subset::Train, length, 1), usize::MAX);
     let held_out: Vec<_> = split::spread(&split.places(Subset::Val, length, 1), VALIDATION_WINDOWS)
@@ -124,7 +135,7 @@ pub fn train(
         );
         return Err(Error::file(&data.path, cause));
     }
-    let mut best = validate(&mut *learner, &mut batch, spec, data, &held_out)?;
+    let (mut best, mut collapsed) = validate(&mut *learner, &mut batch, (spec, &objective), data, &held_out)?;
     let (mut curve, mut weights, mut since, mut interrupted) = (vec![best], None, Loss::default(), false);
     let limit = DIVERGED * best.validation_loss.max(1.0);
     for update in 1..=recipe.updates {
@@ -143,7 +154,7 @@ pub fn train(
             disturbance,
         )?;
         learner.forward(false, &batch.input, &mut batch.output)?;
-        let loss = batch.loss(spec);
+        let loss = objective.differentiate(&mut batch, spec, update);
         if loss.mean().is_nan() || loss.mean() > limit {
             let (first, rate) = (curve[0].validation_loss, recipe.learning_rate);
             bail!(
@@ -159,12 +170,13 @@ pub fn train(
         interrupted = watch(update, &best).is_break();
         if interrupted || update * VALIDATIONS / recipe.updates > (update - 1) * VALIDATIONS / recipe.updates {
             let training_loss = Some(std::mem::take(&mut since).mean());
-            let point = Point { update, training_loss, ..validate(&mut *learner, &mut batch, spec, data, &held_out)? };
+            let (point, alike) = validate(&mut *learner, &mut batch, (spec, &objective), data, &held_out)?;
+            let point = Point { update, training_loss, ..point };
             curve.push(point);
             if point.validation_loss < best.validation_loss {
                 // The old copy goes first, so that there are never two.
                 drop(weights.take());
-                (best, weights) = (point, Some(learner.parameters(Which::Average)?));
+                (best, collapsed, weights) = (point, alike, Some(learner.parameters(Which::Average)?));
             }
         }
         if interrupted {
@@ -179,7 +191,7 @@ pub fn train(
     let mut provenance = spec.provenance.clone();
     let earlier = provenance.get("training").map(|earlier| format!("{earlier}; then ")).unwrap_or_default();
     let (kind, name) = (
-        if data.simulated { "simulated" } else { "measured" },
+        if data.simulated || data.problem.is_some() { "simulated" } else { "measured" },
         data.path.file_name().unwrap_or_default().to_string_lossy(),
     );
     let more = if data.origins.len() > 1 { format!(" and {} more", data.origins.len() - 1) } else { String::new() };
@@ -187,23 +199,28 @@ pub fn train(
         "training".into(),
         format!("{earlier}{} updates on {name}{more}, as {kind} data, with seed {}", best.update, recipe.seed),
     );
+    provenance.extend(recipe.aim.physics.then(|| ("equations".into(), objective.equations().join(", "))));
     provenance.insert("made_by".into(), format!("wakecast {} train", crate::VERSION));
-    Ok(Trained { model: model.described(provenance, data.task.dt), best, curve, interrupted, spikes })
+    Ok(Trained { model: model.described(provenance, data.task.dt), best, curve, interrupted, spikes, collapsed })
 }
 
-/// Scores the averaged weights as a rig would meet them: without noise, and without unmeasured channels.
+/// Scores the averaged weights as a rig would meet them: without noise, and without unmeasured channels. Also
+/// returns the outputs that have collapsed.
 fn validate(
     learner: &mut dyn Learner,
     batch: &mut Batch,
-    spec: &Spec,
+    (spec, objective): (&Spec, &Objective),
     data: &Dataset,
     windows: &[(Place, u64)],
-) -> Result<Point> {
-    let mut total = Loss::default();
+) -> Result<(Point, Vec<String>)> {
+    let (mut total, mut varieties) = (Loss::default(), vec![Variety::default(); spec.task.outputs.len()]);
     for windows in windows.chunks(batch.size) {
         batch.fill(spec, data, windows, Disturbance { masking: 1.0, ..Disturbance::default() })?;
         learner.forward(true, &batch.input, &mut batch.output)?;
-        total = total.plus(batch.loss(spec));
+        batch.vary(windows.len(), spec.task.grid.cells(), &mut varieties);
+        total = total.plus(objective.measure(batch, spec));
     }
-    Ok(Point { update: 0, training_loss: None, validation_loss: total.mean(), validation_rmse: total.rmse() })
+    let collapsed = spec.task.outputs.iter().zip(varieties).filter(|(_, variety)| variety.has_collapsed());
+    let point = Point { update: 0, training_loss: None, validation_loss: total.mean(), validation_rmse: total.rmse() };
+    Ok((point, collapsed.map(|(name, _)| name.clone()).collect()))
 }

@@ -1,10 +1,12 @@
 //! A new model's normaliser, from its training windows.
 
+use std::collections::BTreeMap;
+
 use super::dataset::{Dataset, Plane};
 use super::split::{Split, spread};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::formats::Subset;
-use crate::model::{Normaliser, Scale};
+use crate::model::{Normaliser, Scale, logarithm};
 
 const FRAMES: usize = 512;
 const VALUES_PER_FRAME: usize = 509;
@@ -13,6 +15,24 @@ const NEIGHBOURS: usize = 5;
 /// Values further outside the signal's range than this many times its width are spikes.
 const FENCE: f32 = 3.0;
 
+/// The share of the values that may lie beyond either quantile, and what the range between them is scaled to.
+const TAIL: f64 = 0.003;
+const RANGE: f32 = 1.8;
+/// Zero is taken for this share of the smallest positive value, so that a hole stands out in the logarithm.
+const BELOW_SMALLEST: f32 = 0.1;
+
+/// How a channel's values are brought to the order of 1.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Scaling {
+    /// By their mean and deviation, without spikes.
+    #[default]
+    Deviation,
+    /// The quantiles at 0.3 and 99.7 % become -0.9 and 0.9.
+    Quantiles,
+    /// The least and the largest value do.
+    Extremes,
+}
+
 /// Some of a channel's values, and the medians around them.
 #[derive(Default, Clone)]
 struct Sample {
@@ -20,7 +40,13 @@ struct Sample {
     medians: Vec<f32>,
 }
 
-pub(super) fn normaliser(data: &Dataset, split: &Split) -> Result<Normaliser> {
+/// The `logarithmic` inputs are scaled by their logarithms.
+pub(super) fn normaliser(
+    data: &Dataset,
+    split: &Split,
+    scaling: Scaling,
+    logarithmic: &[String],
+) -> Result<Normaliser> {
     let task = &data.task;
     let (mut inputs, mut outputs) =
         (vec![Sample::default(); task.inputs.len()], vec![Sample::default(); task.outputs.len()]);
@@ -29,10 +55,23 @@ pub(super) fn normaliser(data: &Dataset, split: &Split) -> Result<Normaliser> {
         inputs.iter_mut().enumerate().for_each(|(input, sample)| sample.take(excerpt.input(0, input), index));
         outputs.iter_mut().enumerate().for_each(|(output, sample)| sample.take(excerpt.output(0, output), index));
     }
+    let mut logarithms = BTreeMap::new();
+    for (name, sample) in task.inputs.iter().zip(&mut inputs).filter(|(name, _)| logarithmic.contains(name)) {
+        let smallest = sample.values.iter().copied().filter(|&value| value != 0.0).reduce(f32::min);
+        let Some(floor) = smallest.map(|smallest| BELOW_SMALLEST * smallest).filter(|&floor| floor > 0.0) else {
+            bail!("`{name}` has no logarithm: it has negative values, or only zeros");
+        };
+        sample.values.iter_mut().chain(&mut sample.medians).for_each(|value| *value = logarithm(*value, floor));
+        logarithms.insert(name.clone(), floor);
+    }
     let scales = |samples: Vec<Sample>, names: &[String]| {
-        samples.into_iter().zip(names).map(|(sample, name)| sample.scale(task.unmeasured.contains(name))).collect()
+        samples
+            .into_iter()
+            .zip(names)
+            .map(|(sample, name)| sample.scaled(scaling, task.unmeasured.contains(name)))
+            .collect()
     };
-    Ok(Normaliser { inputs: scales(inputs, &task.inputs), outputs: scales(outputs, &task.outputs) })
+    Ok(Normaliser { inputs: scales(inputs, &task.inputs), outputs: scales(outputs, &task.outputs), logarithms })
 }
 
 impl Sample {
@@ -50,6 +89,16 @@ impl Sample {
             self.values.push(values[cell]);
             self.medians.push(around[around.len() / 2]);
         }
+    }
+
+    fn scaled(mut self, scaling: Scaling, unmeasured: bool) -> Scale {
+        if scaling == Scaling::Deviation || unmeasured || self.values.is_empty() {
+            return self.scale(unmeasured);
+        }
+        self.values.sort_unstable_by(f32::total_cmp);
+        let beyond = if scaling == Scaling::Quantiles { (TAIL * self.values.len() as f64) as usize } else { 0 };
+        let (low, high) = (self.values[beyond], self.values[self.values.len() - 1 - beyond]);
+        if high > low { Scale::new(low.midpoint(high), (high - low) / RANGE) } else { self.scale(false) }
     }
 
     /// Mean and deviation without the spikes, in two passes, which keeps a small spread on a large mean.

@@ -36,7 +36,7 @@ pub struct Split {
 impl Split {
     /// Holds out validation windows and, if `test_frames` is given, test windows that long.
     pub fn new(data: &Dataset, test_frames: Option<usize>) -> Result<Self> {
-        let length = data.task.window + data.task.horizon;
+        let length = data.task.span();
         let mut subsets = Self::by_index(data, test_frames.unwrap_or(length));
         let mut ways = Vec::from_iter(
             subsets.iter().any(|spans| !spans.is_empty()).then(|| "following the data set's index files".to_owned()),
@@ -76,7 +76,7 @@ impl Split {
 
     /// The listed windows, less any training window that shares a frame with a held-out one.
     fn by_index(data: &Dataset, test_frames: usize) -> [Vec<Span>; 3] {
-        let (mut subsets, length) = ([Vec::new(), Vec::new(), Vec::new()], data.task.window + data.task.horizon);
+        let (mut subsets, length) = ([Vec::new(), Vec::new(), Vec::new()], data.task.span());
         for (index, stretch) in data.stretches.iter().enumerate() {
             let Some(starts) =
                 data.origins[stretch.origin].benchmark.as_ref().and_then(|benchmark| benchmark.starts.as_ref())

@@ -139,9 +139,13 @@ fn frames_under_a_data_alert_teach_nothing() {
         });
         let events = run(&lab, ADAPT, frames);
         assert_eq!(story(&events).0[0], "data raised");
+        let stale = scores(&events, 400)[0];
+        assert!(
+            (mean(&[stale], "adapted_rmse") / mean(&[stale], "rmse") - 1.0).abs() < 1e-9 && stale["coverage"].is_null()
+        );
         scores(&events, 610)
             .iter()
-            .map(|score| ["adapted_rmse", "interval"].map(|key| score[key].as_f64().unwrap()))
+            .map(|score| ["adapted_rmse", "interval"].map(|key| score[key].as_f64()))
             .collect::<Vec<_>>()
     };
     assert_eq!(after(1.0), after(1.5));
@@ -157,7 +161,17 @@ fn a_model_that_cannot_be_bettered_is_not_made_worse() {
     let turning = Array4::from_shape_fn((4000, 8, 16, 1), |(time, _, column, _)| {
         (0.785 * column as f32 - 0.5 * ((time % 500) as f32 - 250.0).abs()).sin()
     }) + noise((4000, 8, 16, 1)) * 0.02;
-    for (name, frames) in [("noise", noise((4000, 8, 16, 1))), ("sensors", walk), ("turning", turning)] {
+    let mut transient = noise((4000, 8, 16, 1));
+    [3000..3006, 3100..3110]
+        .into_iter()
+        .for_each(|times| transient.slice_mut(s![times, .., .., ..]).map_inplace(|value| *value += 10.0));
+    for (name, frames) in [
+        ("noise", noise((4000, 8, 16, 1))),
+        ("a transient", transient),
+        ("one sensor", walk.slice(s![.., .., ..1, ..]).to_owned()),
+        ("sensors", walk),
+        ("turning", turning),
+    ] {
         lab.write_npy("old.npy", &frames.slice(s![..3000, .., .., ..]).to_owned().into_dyn());
         lab.write_npy("new.npy", &frames.slice(s![3000.., .., .., ..]).to_owned().into_dyn());
         lab.text("train old.npy -o good.safetensors --window 3 --width 8 --layers 2 --updates 800");

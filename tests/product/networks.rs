@@ -83,7 +83,7 @@ prop_compose! {
     ) -> Task {
         let channels = |count: usize| (0..count).map(|index| format!("c{index}")).collect();
         let grid = Grid { rows, columns };
-        Task { window, horizon: window * frames_per_step, grid, inputs: channels(inputs), outputs: channels(outputs), unmeasured: Vec::new(), dt: None, extent: None, units: Default::default() }
+        Task { window, horizon: window * frames_per_step, steady: false, grid, inputs: channels(inputs), outputs: channels(outputs), unmeasured: Vec::new(), dt: None, extent: None, units: Default::default() }
     }
 }
 

@@ -36,6 +36,7 @@ pub fn task(grid: Grid) -> Task {
     Task {
         window: 3,
         horizon: 3,
+        steady: false,
         grid,
         inputs: names("u,v,p"),
         outputs: names("u,v,p"),

@@ -83,15 +83,22 @@ impl Roster {
     /// Has the network before the latest swap serve again.
     pub fn undo(&self) -> Result<()> {
         let _swapping = locked(&self.swapping);
-        let served = locked(&self.state).served.clone();
-        let Some((_, earlier)) = served.split_last() else {
-            bail!("there is no swap to undo: the frozen model serves")
-        };
-        let (forecaster, entry) = earlier.last().map(|(path, _)| self.load(path)).transpose()?.unzip();
-        let swap = announcement(entry.as_ref().unwrap_or(&self.frozen), SwapCause::Undo, "the last swap is taken back");
+        let mut served = locked(&self.state).served.clone();
+        if served.pop().is_none() {
+            bail!("there is no swap to undo: the frozen model serves");
+        }
+        let (mut forecaster, mut reason) = (None, "the last swap is taken back".to_owned());
+        while let Some(entry) = served.last().filter(|_| forecaster.is_none()) {
+            forecaster = self.load(&entry.0).ok().filter(|(_, found)| found == entry).map(|(forecaster, _)| forecaster);
+            if forecaster.is_none() {
+                reason += &format!(", and {} has gone or changed", entry.0.display());
+                served.pop();
+            }
+        }
+        let swap = announcement(served.last().unwrap_or(&self.frozen), SwapCause::Undo, &reason);
         let state = &mut *locked(&self.state);
-        state.served.pop();
-        (state.next_serving, state.is_held) = (Some((forecaster, Swap { is_frozen: entry.is_none(), ..swap })), true);
+        state.next_serving = Some((forecaster, Swap { is_frozen: served.is_empty(), ..swap }));
+        (state.served, state.is_held) = (served, true);
         Ok(())
     }
 
@@ -123,7 +130,7 @@ impl Roster {
         let units_differ =
             own.units.iter().any(|(name, unit)| other.units.get(name).is_some_and(|other| other != unit));
         let differences = [
-            ("window or horizon", (own.window, own.horizon) != (other.window, other.horizon)),
+            ("window or horizon", (own.offset(), own.horizon) != (other.offset(), other.horizon)),
             ("grid", own.grid != other.grid || own.extent.zip(other.extent).is_some_and(|(own, other)| own != other)),
             (
                 "channels",

@@ -92,12 +92,13 @@ struct Work<'a> {
 }
 
 impl Work<'_> {
-    /// Returns what to say if the candidate was not taken. Only one that was keeps its file.
+    /// Returns what to say if the candidate was not taken. Only a better one keeps its file.
     fn round(&mut self, round: u64, trainer: &Trainer, frames: u64, updates: usize) -> Result<Option<String>> {
         while let Some(stage) = self.hindrance(frames) {
             self.listen(stage)?;
         }
-        let path = trainer.recording.join("models").join(format!("tuned-{round}.safetensors"));
+        let [path, kept] = ["candidate".into(), format!("tuned-{round}")]
+            .map(|name: String| trainer.recording.join(format!("models/{name}.safetensors")));
         let (spans, learnt) = (self.material.spans(), self.material.frames());
         self.material.fresh = 0;
         let trained = trainer.train([&self.roster.serving(), &path], (&spans, updates, round), || {
@@ -108,13 +109,15 @@ impl Work<'_> {
             let finding = format!(
                 "fine-tuned on {learnt} frames, its RMSE over {windows} later windows was {percent:.0} % {way}"
             );
-            let is_taken = is_better && self.roster.serve(&path, SwapCause::FineTuning, finding.clone())?;
-            Ok((!is_taken).then(|| format!("a candidate was not taken: {finding}")))
+            if !is_better {
+                return Ok(Some(format!("a candidate was not taken: {finding}")));
+            }
+            std::fs::rename(&path, &kept).in_file(&kept)?;
+            let is_taken = self.roster.serve(&kept, SwapCause::FineTuning, finding.clone())?;
+            Ok((!is_taken).then(|| format!("{} was not swapped in, because of the undo: {finding}", kept.display())))
         });
-        if !matches!(outcome, Ok(None)) {
-            let files = [path.with_extension("loss.svg"), path];
-            files.iter().filter(|file| file.exists()).try_for_each(|file| std::fs::remove_file(file).in_file(file))?;
-        }
+        let files = [path.with_extension("loss.svg"), path];
+        files.iter().filter(|file| file.exists()).try_for_each(|file| std::fs::remove_file(file).in_file(file))?;
         outcome
     }
 

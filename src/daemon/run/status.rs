@@ -100,7 +100,7 @@ impl Run {
     }
 
     pub(super) fn baseline(&self) -> BaselineStatus {
-        self.monitor.sentinel().map(Sentinel::status).unwrap_or_default()
+        self.monitor.sentinel().filter(|_| self.monitor.is_scored()).map(Sentinel::status).unwrap_or_default()
     }
 
     /// The baselines that this run has learnt go beside its recording, for the next run to name.
@@ -135,6 +135,7 @@ impl Run {
             (is_open(AlertKind::Disk), Health::Disk),
             (is_open(AlertKind::Lag), Health::Lagging),
             (self.monitor.is_paused(), Health::Paused),
+            (!self.monitor.is_scored(), Health::Unscored),
             (self.baseline().learning.is_some(), Health::Learning),
             (self.last_score.is_none(), Health::Waiting),
         ];

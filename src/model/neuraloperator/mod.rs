@@ -182,24 +182,8 @@ fn shifts_odd_rows(version: Option<&str>) -> Result<bool> {
     }
 }
 
-impl Family for NeuralOperatorFno {
-    fn validate(&self, task: &Task) -> Result<()> {
-        let sizes = [self.modes[0], self.modes[1], self.width, self.lifting, self.mlp, self.projection];
-        if sizes.contains(&0)
-            || !(1..=MAX_LAYERS).contains(&self.layers)
-            || !self.padding.iter().all(|share| (0.0..=4.0).contains(share))
-        {
-            bail!("{self} needs modes, channels, 1 to {MAX_LAYERS} layers, and a padding from 0 to 4");
-        }
-        let ([rows, columns], widest) = (self.margins(task), sizes[2..].iter().copied().max().unwrap_or(0));
-        let layer = [task.grid.rows + 2 * rows, task.grid.columns + 2 * columns, widest];
-        if too_many_values(layer) || too_many_values([self.modes[0], self.modes[1].saturating_add(2), widest, widest]) {
-            bail!("on `grid` {}, a layer of {self} exceeds the limit of {MAX_VALUES} values", task.grid);
-        }
-        Ok(())
-    }
-
-    fn blueprint(&self, task: &Task) -> Blueprint {
+impl NeuralOperatorFno {
+    fn steps(&self, task: &Task) -> Blueprint {
         let Self { width, layers, lifting, mlp, projection, .. } = *self;
         let [row_margin, column_margin] = self.margins(task);
         let axis = |points: usize, margin: usize, frequencies: std::ops::Range<i64>| Axis {
@@ -250,6 +234,28 @@ impl Family for NeuralOperatorFno {
             rows: 0..rows,
         };
         Blueprint { geometry, width, passes, convolutions: (0..layers).map(|layer| vec![block(layer)]).collect() }
+    }
+}
+
+impl Family for NeuralOperatorFno {
+    fn validate(&self, task: &Task) -> Result<()> {
+        let sizes = [self.modes[0], self.modes[1], self.width, self.lifting, self.mlp, self.projection];
+        if sizes.contains(&0)
+            || !(1..=MAX_LAYERS).contains(&self.layers)
+            || !self.padding.iter().all(|share| (0.0..=4.0).contains(share))
+        {
+            bail!("{self} needs modes, channels, 1 to {MAX_LAYERS} layers, and a padding from 0 to 4");
+        }
+        let ([rows, columns], widest) = (self.margins(task), sizes[2..].iter().copied().max().unwrap_or(0));
+        let layer = [task.grid.rows + 2 * rows, task.grid.columns + 2 * columns, widest];
+        if too_many_values(layer) || too_many_values([self.modes[0], self.modes[1].saturating_add(2), widest, widest]) {
+            bail!("on `grid` {}, a layer of {self} exceeds the limit of {MAX_VALUES} values", task.grid);
+        }
+        Ok(())
+    }
+
+    fn blueprint(&self, task: &Task) -> Option<Blueprint> {
+        Some(self.steps(task))
     }
 
     fn network(&self, task: &Task, parameters: &Parameters) -> Result<Box<dyn Module + Send>> {

@@ -5,7 +5,6 @@ use candle_nn::Linear;
 
 use super::NeuralOperatorFno;
 use crate::error::Result;
-use crate::model::spec::Family;
 use crate::model::spectral::{SpectralConv, coordinates};
 use crate::model::{Parameters, Task};
 
@@ -73,7 +72,7 @@ impl Module for Network {
 
 impl Network {
     pub fn new(fno: &NeuralOperatorFno, task: &Task, parameters: &Parameters) -> Result<Self> {
-        let geometry = fno.blueprint(task).geometry;
+        let geometry = fno.steps(task).geometry;
         let block = |index: usize| {
             Ok(FourierBlock {
                 spectral: SpectralConv::new(&geometry, parameters.spectral(index)?)?,

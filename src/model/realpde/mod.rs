@@ -85,30 +85,8 @@ impl RealPdeFno {
     }
 }
 
-impl Family for RealPdeFno {
-    fn validate(&self, task: &Task) -> Result<()> {
-        if self.modes.contains(&0)
-            || self.width == 0
-            || self.projection == 0
-            || !(1..=MAX_LAYERS).contains(&self.layers)
-        {
-            bail!("{self} needs modes, channels, and 1 to {MAX_LAYERS} layers");
-        }
-        if !task.horizon.is_multiple_of(task.window) {
-            bail!("`horizon` ({}) must be a multiple of `window` ({}) in this network", task.horizon, task.window);
-        }
-        let [time, rows, columns] = [task.window, task.grid.rows, task.grid.columns].map(|points| points + PADDING);
-        if self.modes.iter().zip([time, rows, columns / 2 + 1]).any(|(&modes, most)| modes > most) {
-            bail!("{self} has more modes than `window` {} and `grid` {} allow", task.window, task.grid);
-        }
-        let weights = self.modes.into_iter().chain([8, self.width, self.width]);
-        if too_many_values([time, rows, columns, self.width.max(self.projection)]) || too_many_values(weights) {
-            bail!("on `grid` {}, a layer of {self} exceeds the limit of {MAX_VALUES} values", task.grid);
-        }
-        Ok(())
-    }
-
-    fn blueprint(&self, task: &Task) -> Blueprint {
+impl RealPdeFno {
+    fn steps(&self, task: &Task) -> Blueprint {
         let Self { modes: [time, rows, columns], width, projection, layers } = *self;
         let axis = |points: usize, positive: usize, negative: usize| Axis {
             points,
@@ -149,6 +127,34 @@ impl Family for RealPdeFno {
             Dense::new("fc2", projection, frames * channels, 0),
         ]);
         Blueprint { geometry, width, passes, convolutions }
+    }
+}
+
+impl Family for RealPdeFno {
+    fn validate(&self, task: &Task) -> Result<()> {
+        if self.modes.contains(&0)
+            || self.width == 0
+            || self.projection == 0
+            || !(1..=MAX_LAYERS).contains(&self.layers)
+        {
+            bail!("{self} needs modes, channels, and 1 to {MAX_LAYERS} layers");
+        }
+        if !task.horizon.is_multiple_of(task.window) {
+            bail!("`horizon` ({}) must be a multiple of `window` ({}) in this network", task.horizon, task.window);
+        }
+        let [time, rows, columns] = [task.window, task.grid.rows, task.grid.columns].map(|points| points + PADDING);
+        if self.modes.iter().zip([time, rows, columns / 2 + 1]).any(|(&modes, most)| modes > most) {
+            bail!("{self} has more modes than `window` {} and `grid` {} allow", task.window, task.grid);
+        }
+        let weights = self.modes.into_iter().chain([8, self.width, self.width]);
+        if too_many_values([time, rows, columns, self.width.max(self.projection)]) || too_many_values(weights) {
+            bail!("on `grid` {}, a layer of {self} exceeds the limit of {MAX_VALUES} values", task.grid);
+        }
+        Ok(())
+    }
+
+    fn blueprint(&self, task: &Task) -> Option<Blueprint> {
+        Some(self.steps(task))
     }
 
     fn network(&self, task: &Task, parameters: &Parameters) -> Result<Box<dyn Module + Send>> {

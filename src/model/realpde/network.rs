@@ -6,7 +6,6 @@ use candle_nn::{BatchNorm, Linear};
 use super::{PADDING, RealPdeFno, frames_per_step};
 use crate::error::Result;
 use crate::model::blueprint::{NORM_EPSILON, NORM_PARTS};
-use crate::model::spec::Family;
 use crate::model::spectral::{SpectralConv, coordinates};
 use crate::model::{Parameters, Task};
 
@@ -57,7 +56,7 @@ impl Module for Network {
 
 impl Network {
     pub fn new(fno: &RealPdeFno, task: &Task, parameters: &Parameters) -> Result<Self> {
-        let geometry = fno.blueprint(task).geometry;
+        let geometry = fno.steps(task).geometry;
         let layer = |index: usize| {
             let [weight, bias, mean, variance] = NORM_PARTS.map(|part| parameters.get(&format!("bns.{index}.{part}")));
             Ok(FourierLayer {

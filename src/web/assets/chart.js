@@ -107,7 +107,7 @@ function rmseChart(width, points, x, unit, frame) {
   const adapts = points.some((point) => isKnown(point.adapted_rmse));
   const lines = [
     { name: adapts ? "frozen" : "model", points: seriesOf(points, "rmse", x) },
-    ...(adapts ? [{ name: "adapted", points: seriesOf(points, "adapted_rmse", x), colour: "line4", dash: 3 }] : []),
+    ...(adapts ? [{ name: "adapted", points: seriesOf(points, "adapted_rmse", x), colour: "line2", dash: 3 }] : []),
     { name: "baseline", points: seriesOf(points, "baseline_rmse", x), colour: "ink", dash: 1 },
     { name: "last frame", points: seriesOf(points, "persistence_rmse", x), colour: "line1", dash: 2 },
   ];
@@ -125,7 +125,7 @@ function bandChart(width, points, x, unit, frame) {
 function leadChart(width, leads, unit) {
   const names = { model: leads.adapted.length ? "frozen" : "model", last_frame: "last frame", window_mean: "window mean", dmd: "DMD", adapted: "adapted" };
   const lines = Object.entries(names).filter(([key]) => key !== "adapted" || leads.adapted.length).map(([key, name], index) => (
-    { name, points: leads[key].map((rmse, lead) => [lead + 1, rmse]), dash: [0, 2, 1, 3, 3][index] }
+    { name, points: leads[key].map((rmse, lead) => [lead + 1, rmse]), dash: [0, 2, 1, 3, 3][index], colour: `line${[0, 1, 4, 3, 2][index]}` }
   ));
   // DMD can grow without bound, which would flatten the others.
   const top = 1.5 * extent([...leads.model, ...leads.last_frame, ...leads.window_mean])[1];

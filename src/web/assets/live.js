@@ -12,6 +12,7 @@ const STATES = {
   healthy: ["good", "The error is at its baseline."],
   learning: ["", ""],
   waiting: ["", "No window has been scored yet."],
+  unscored: ["wary", "None of the model's outputs is measured, so nothing checks them."],
   paused: ["wary", ""],
   lagging: ["wary", "lag"],
   drift: ["bad", "drift"],
@@ -118,7 +119,7 @@ function drawStatus() {
   const adapted = status.recent_adapted;
   const coverage = isKnown(adapted?.coverage) ? `${Math.round(100 * adapted.coverage)} % within ±${number(adapted.interval, 2)}` : "";
   const tiles = [
-    [withUnit("RMSE", errorUnit(about.scene)), stale ? "not scored" : number(status.recent.rmse), `baseline ${number(status.baseline_rmse)}`, stale],
+    [withUnit("RMSE", errorUnit(about.scene)), stale || status.state === "unscored" ? "not scored" : number(status.recent.rmse), `baseline ${number(status.baseline_rmse)}`, stale],
     adapted && ["Adapted RMSE", stale ? "–" : number(adapted.adapted_rmse), coverage],
     ["Frame rate", `${number(main.rate_hz)} Hz`, others.map((source) => `${source.name} ${number(source.rate_hz)} Hz`).join(", ") || main.name],
     ["Frames lost", status.frames_lost, `${status.frames_received} received${status.bad_messages ? `, ${status.bad_messages} bad` : ""}`],
