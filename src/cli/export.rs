@@ -30,7 +30,7 @@ pub(super) struct Export {
 
 impl Export {
     pub fn execute(self, output: Output) -> Result<()> {
-        if FileKind::of(&self.input)? == FileKind::Other {
+        if matches!(FileKind::of(&self.input)?, FileKind::Model | FileKind::Other) {
             return self.weights(output);
         }
         let recording = Recording::open(&self.input)?;

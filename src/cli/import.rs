@@ -32,6 +32,9 @@ pub(super) struct Import {
     /// Frames out.
     #[arg(long, value_name = "N", value_parser = parse_count)]
     horizon: Option<usize>,
+    /// It gives other fields of one frame, and no forecast.
+    #[arg(long)]
+    steady: bool,
     /// The grid that it was trained on.
     #[arg(long, value_name = "ROWSxCOLUMNS")]
     grid: Option<Grid>,
@@ -85,7 +88,7 @@ impl Import {
                 .ok_or_else(|| Error::Invalid(format!("give `{flag}`, or a `--preset`: a checkpoint does not say")))
         }
         let preset = self.preset.map(Preset::task);
-        let preset = preset.as_ref();
+        let (preset, one) = (preset.as_ref(), self.steady.then_some(&1));
         let inputs = pick("--inputs", &self.inputs, preset.map(|task| &task.inputs))?;
         let outputs = pick("--outputs", &self.outputs, preset.map(|task| &task.outputs))?;
         let still_there = |name: &&String| inputs.contains(name) || outputs.contains(name);
@@ -94,9 +97,9 @@ impl Import {
             None => preset.iter().flat_map(|task| &task.unmeasured).filter(still_there).cloned().collect(),
         };
         Ok(Task {
-            steady: false,
-            window: pick("--window", &self.window, preset.map(|task| &task.window))?,
-            horizon: pick("--horizon", &self.horizon, preset.map(|task| &task.horizon))?,
+            steady: self.steady,
+            window: pick("--window", &self.window, one.or(preset.map(|task| &task.window)))?,
+            horizon: pick("--horizon", &self.horizon, one.or(preset.map(|task| &task.horizon)))?,
             grid: pick("--grid", &self.grid, preset.map(|task| &task.grid))?,
             dt: self.dt.or(preset.and_then(|task| task.dt)),
             inputs,

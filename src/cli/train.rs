@@ -70,13 +70,13 @@ impl Train {
             Some(parent) => inherited(&design, &parent.spec().task)?,
             None => design.task(&data[0], &self.training.data.constants(), simulated)?,
         };
-        let Trained { best, curve, interrupted, collapsed, .. } = polling_for_stop(|stopped| {
+        let Trained { best, curve, interrupted, collapsed, coarse_updates, .. } = polling_for_stop(|stopped| {
             let data = self.training.read(&task, data, (simulated, None), &self.output, stopped)?;
             let fine_tuning = parent.is_some();
             let start = parent.map_or_else(|| design.model(&data.0, &data.1, self.training.seed), Ok)?;
             self.training.run((&start, fine_tuning), &data, &self.output, stopped)
         })?;
-        if best.update == 0 {
+        if best.update + coarse_updates == 0 {
             note(
                 "note: no update was better on the validation windows, so the weights are those of the starting model",
             );
@@ -86,7 +86,7 @@ impl Train {
         let (model, plot) = (self.output.display().to_string(), curve_path(&self.output).display().to_string());
         let result = json!({
             "model": model, "plot": plot, "seconds": seconds, "updates": updates, "interrupted": interrupted, "best_update": best.update,
-            "validation_rmse": best.validation_rmse, "validation_rmse_before": curve[0].validation_rmse, "curve": curve, "collapsed": collapsed,
+            "validation_rmse": best.validation_rmse, "validation_rmse_before": curve[0].validation_rmse, "curve": curve, "collapsed": collapsed, "coarse_updates": coarse_updates,
         });
         output.result(&result, || {
             let (before, after) = (number(curve[0].validation_rmse), number(best.validation_rmse));

@@ -87,9 +87,12 @@ pub(super) struct TrainingOptions {
     /// Steps of the optimiser.
     #[arg(long, value_name = "N", value_parser = parse_count, default_value_t = 1500)]
     updates: usize,
-    /// Windows in each.
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024), default_value_t = 8)]
-    batch: u16,
+    /// Train for this long instead. Then a run does not repeat exactly.
+    #[arg(long, value_parser = parse_positive, conflicts_with = "updates")]
+    seconds: Option<f64>,
+    /// Windows in each update [default: 8; for an FNO on Multiphysics Bench's problems, 2].
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    batch: Option<u16>,
     /// The learning rate at its peak [default: 0.01; from a trained model, and for a DeepONet, 0.002].
     #[arg(long, value_name = "RATE", value_parser = parse_positive)]
     learning_rate: Option<f64>,
@@ -105,6 +108,9 @@ pub(super) struct TrainingOptions {
     /// Weigh each field and equation by the inverse of its norm [default: only for Multiphysics Bench's problems].
     #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     balance: Option<bool>,
+    /// Begin on a coarser grid, where an FNO learns faster [default: only for a new model of those problems].
+    #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    coarse_first: Option<bool>,
     /// Add finite-difference residuals: of incompressibility, and of the electro-fluid or Elder problem's equations.
     #[arg(long)]
     physics: bool,
@@ -163,12 +169,12 @@ impl TrainingOptions {
         path: &Path,
         stopped: &dyn Fn() -> bool,
     ) -> Result<Trained> {
+        let is_fno = !matches!(start.spec().architecture, Architecture::DeepOnet(_));
         let recipe = Recipe {
             updates: self.updates,
-            batch: self.batch.into(),
-            learning_rate: self.learning_rate.unwrap_or(
-                if fine_tuning || matches!(start.spec().architecture, Architecture::DeepOnet(_)) { 2e-3 } else { 1e-2 },
-            ) as f32,
+            seconds: self.seconds,
+            batch: self.batch.map_or(if is_fno && data.problem.is_some() { 2 } else { 8 }, usize::from),
+            learning_rate: self.learning_rate.unwrap_or(if fine_tuning || !is_fno { 2e-3 } else { 1e-2 }) as f32,
             fine_tuning,
             seed: self.seed,
             disturbance: Disturbance { relative_noise: self.noise as f32, masking: self.mask },
@@ -180,16 +186,19 @@ impl TrainingOptions {
         };
         let backend = self.compute.backend()?.suited_to(start.spec());
         note(format!("training {} on {backend}", start.spec().architecture));
-        let bar = progress_bar(Some(recipe.updates), "updates");
-        let trained = train::train(start, (data, split), &recipe, &backend, |update, best| {
+        let bar = progress_bar(recipe.seconds.is_none().then_some(recipe.updates), "updates");
+        let is_coarse_first = self.coarse_first.unwrap_or(data.problem.is_some() && !fine_tuning);
+        let train = if is_coarse_first { train::train_coarse_first } else { train::train };
+        let trained = train(start, (data, split), &recipe, &backend, |update, best: &train::Point| {
             bar.set_position(update as u64);
             bar.set_message(format!("(best validation RMSE {})", number(best.validation_rmse)));
             if stopped() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
         drop(bar);
-        if trained.best.update == 0 && trained.interrupted {
+        let has_learnt = trained.best.update + trained.coarse_updates > 0;
+        if !has_learnt && trained.interrupted {
             return Err(Error::Interrupted);
-        } else if trained.best.update == 0 && !fine_tuning {
+        } else if !has_learnt && !fine_tuning {
             return Err(Error::Invalid(
                 "training did not lower the validation loss at all; try more `--updates`, or a lower `--learning-rate`"
                     .into(),

@@ -242,6 +242,11 @@ impl Section<'_> {
             bail!("`path`: {} is not a folder; make it, or mount the share", selection.folder.display());
         }
         let sample = selection.sample(&calibration.columns)?;
+        // Unless the channels are named, a soft sensor is scored on whatever the files have of its outputs.
+        if let (None, Some(task), Some((_, picture))) = (&self.keys.channels, self.task, &sample) {
+            let solved = task.measured_outputs().1.into_iter().filter(|name| !task.inputs.contains(name));
+            stream.channels.extend(solved.filter(|name| picture.channels.contains(name)));
+        }
         let lacking = |channels: &[String]| stream.channels.iter().find(|name| !channels.contains(name)).cloned();
         if let Some((path, picture)) = &sample
             && let Some(name) = lacking(&picture.channels)

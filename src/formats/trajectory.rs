@@ -11,7 +11,7 @@ use super::{Benchmark, Part, Stream, View, arrow, hdf5, npy};
 use crate::calibration::{Calibration, Measured, Target};
 use crate::control::Command;
 use crate::error::{Error, InFile, Result};
-use crate::frame::{Grid, default_channel_names, time_step_fault};
+use crate::frame::{Grid, default_channel_names, subsampled_ends, time_step_fault};
 use crate::wire::Message;
 
 /// What stored data holds.
@@ -158,13 +158,8 @@ impl Trajectory {
     /// Keeps every `step`-th row and column.
     pub fn subsampled(self, step: usize) -> Self {
         let grid = self.grid.subsampled(step);
-        let kept = |ends: Option<[f64; 2]>, before: usize, after: usize| {
-            ends.map(|[first, last]| {
-                [first, first + (last - first) * ((after - 1) * step) as f64 / (before.max(2) - 1) as f64]
-            })
-        };
-        let (x, y) =
-            (kept(self.measured.x, self.grid.columns, grid.columns), kept(self.measured.y, self.grid.rows, grid.rows));
+        let kept = |ends: Option<[f64; 2]>, points: usize| ends.map(|ends| subsampled_ends(ends, points, step));
+        let (x, y) = (kept(self.measured.x, self.grid.columns), kept(self.measured.y, self.grid.rows));
         let measured = if step > 1 { Measured { x, y, ..self.measured } } else { self.measured };
         Self { grid, measured, step: self.step.saturating_mul(step), ..self }
     }

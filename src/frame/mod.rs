@@ -32,6 +32,11 @@ pub fn clip_plane(clip: &Clip, time: usize, channel: usize) -> &[f32] {
     clip.index_axis(Axis(0), time).index_axis_move(Axis(0), channel).to_slice().expect("clips are contiguous")
 }
 
+/// The coordinates of the first and the last of these evenly spaced `points`, once only every `step`-th is kept.
+pub fn subsampled_ends([first, last]: [f64; 2], points: usize, step: usize) -> [f64; 2] {
+    [first, first + (last - first) * ((points.div_ceil(step) - 1) * step) as f64 / (points.max(2) - 1) as f64]
+}
+
 /// From this magnitude up a value is a marker for a missing one, or a fault. Sums of smaller ones
 /// cannot overflow.
 pub const LARGEST_VALUE: f32 = 1e30;

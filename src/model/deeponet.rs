@@ -97,10 +97,17 @@ impl Family for DeepOnet {
             .into_iter()
             .flat_map(|(row, column)| [place(row, rows), place(column, columns)]);
         // The trunk does not depend on the input, so a loaded model runs it only once.
-        let functions = mlp(&group("trunk")?, Tensor::from_iter(places, parameters.device())?.reshape(((), 2))?)?;
+        let (mut trunk, places) = (group("trunk")?, Tensor::from_iter(places, parameters.device())?.reshape(((), 2))?);
+        let last = trunk.pop().expect("the trunk has layers");
+        let step = |x: Tensor, layer: &Linear| layer.weight().matmul(&x)?.broadcast_add(&bias_column(layer)?)?.relu();
+        let hidden = trunk.iter().try_fold(places.t()?, step)?;
         let (convolutions, branch, output) = (group("convolutions")?, group("branch")?, parameters.linear("output")?);
-        Ok(Box::new(Network { convolutions, branch, functions, output, horizon: task.horizon }))
+        Ok(Box::new(Network { convolutions, branch, hidden, last, output, horizon: task.horizon }))
     }
+}
+
+fn bias_column(layer: &Linear) -> candle_core::Result<Tensor> {
+    layer.bias().expect("every layer has one").unsqueeze(1)
 }
 
 fn mlp(layers: &[Linear], input: Tensor) -> candle_core::Result<Tensor> {
@@ -110,8 +117,9 @@ fn mlp(layers: &[Linear], input: Tensor) -> candle_core::Result<Tensor> {
 struct Network {
     convolutions: Vec<Linear>,
     branch: Vec<Linear>,
-    /// (cell, basis function)
-    functions: Tensor,
+    /// The trunk before its last layer, as (feature, cell). That layer is linear, and is cheaper on the coefficients.
+    hidden: Tensor,
+    last: Linear,
     output: Linear,
     horizon: usize,
 }
@@ -130,8 +138,11 @@ impl Module for Network {
             x = y.reshape((batch, rows / kernel, columns / kernel, ()))?.permute((0, 3, 1, 2))?;
         }
         let coefficients = mlp(&self.branch, x.flatten_from(1)?)?.unsqueeze(1)?.broadcast_mul(self.output.weight())?;
-        let planes = coefficients.flatten_to(1)?.matmul(&self.functions.t()?)?.reshape((batch, (), rows * columns))?;
-        let bias = self.output.bias().expect("every layer has one").unsqueeze(1)?;
-        planes.broadcast_add(&bias)?.reshape((batch, self.horizon, (), rows, columns))
+        let coefficients = coefficients.flatten_to(1)?;
+        let planes =
+            coefficients.matmul(self.last.weight())?.matmul(&self.hidden)?.reshape((batch, (), rows * columns))?;
+        let offsets = coefficients.matmul(&bias_column(&self.last)?)?.reshape((batch, (), 1))?;
+        let planes = planes.broadcast_add(&offsets.broadcast_add(&bias_column(&self.output)?)?)?;
+        planes.reshape((batch, self.horizon, (), rows, columns))
     }
 }

@@ -12,8 +12,8 @@ use safetensors::tensor::{Dtype, Metadata, TensorInfo, TensorView};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::Spec;
 use super::blueprint::Blueprint;
+use super::{Spec, Task};
 use crate::error::{Error, InFile, Result, bail};
 use crate::files::write_whole;
 
@@ -123,10 +123,15 @@ impl Model {
 
     /// A copy in memory.
     pub fn copied(&self) -> Result<Self> {
+        self.for_task(self.spec.task.clone())
+    }
+
+    /// The same for another task that its tensors fit.
+    pub fn for_task(&self, task: Task) -> Result<Self> {
         let read = |(name, shape): (String, _)| {
             Ok((self.tensor(&name)?.into_owned(), name)).map(|(values, name)| (name, Weights { shape, values }))
         };
-        Self::new(self.spec.clone(), self.spec.tensors().into_iter().map(read).collect::<Result<_>>()?)
+        Self::new(Spec { task, ..self.spec.clone() }, self.spec.tensors().into_iter().map(read).collect::<Result<_>>()?)
     }
 
     /// Writes the model, whole or not at all.

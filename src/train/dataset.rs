@@ -11,7 +11,7 @@ use crate::control::Command;
 use crate::error::{Error, InFile, Result};
 use crate::formats::multiphysics::Problem;
 use crate::formats::{Benchmark, Stored, Trajectory};
-use crate::frame::{Break, Clip, clip_plane};
+use crate::frame::{Break, Clip, Extent, clip_plane, subsampled_ends};
 use crate::model::Task;
 use crate::monitor::{Binding, Feed, Feeder, adapt_stored};
 
@@ -25,6 +25,7 @@ pub struct Cache {
 }
 
 /// Frames without a gap.
+#[derive(Clone)]
 pub(super) struct Stretch {
     /// The index of its trajectory.
     pub origin: usize,
@@ -65,6 +66,7 @@ pub struct Dataset {
     /// What was passed over, in words.
     pub notes: Vec<String>,
     frames: Mutex<SpooledTempFile>,
+    cache: Cache,
 }
 
 /// Consecutive frames, in physical units, as the task's channels.
@@ -129,6 +131,7 @@ impl Dataset {
             path: bound.first().map(|(trajectory, ..)| trajectory.path.clone()).unwrap_or_default(),
             notes: Vec::new(),
             frames: Mutex::new(tempfile::spooled_tempfile_in(cache.memory_bytes, &cache.folder)),
+            cache: cache.clone(),
         };
         for (trajectory, binding, origin) in bound {
             dataset.origins.push(origin);
@@ -194,6 +197,27 @@ impl Dataset {
         })?);
         feeder.flush();
         store(&mut feeder, &binding, origins.len() - 1)
+    }
+
+    /// With every `step`-th row and column.
+    pub(super) fn coarsened(&self, step: usize) -> Result<Self> {
+        let (Cache { memory_bytes, folder }, grid) = (&self.cache, self.task.grid.subsampled(step));
+        let (mut file, mut stretches) = (tempfile::spooled_tempfile_in(*memory_bytes, folder), self.stretches.clone());
+        for (index, stretch) in stretches.iter_mut().enumerate() {
+            stretch.offset = file.stream_position().in_file(folder)?;
+            for start in 0..stretch.frames {
+                let clip = self.excerpt(Place { stretch: index, start }, 1)?.clip;
+                let kept: Vec<f32> = clip.slice(ndarray::s![.., .., ..;step, ..;step]).iter().copied().collect();
+                file.write_all(bytemuck::cast_slice(&kept)).in_file(folder)?;
+            }
+        }
+        let extent = self.task.extent.map(|extent| Extent {
+            x: subsampled_ends(extent.x, self.task.grid.columns, step),
+            y: subsampled_ends(extent.y, self.task.grid.rows, step),
+        });
+        let (origins, path, cache) = (self.origins.clone(), self.path.clone(), self.cache.clone());
+        let (task, notes) = (Task { grid, extent, ..self.task.clone() }, Vec::new());
+        Ok(Self { task, origins, stretches, path, notes, frames: Mutex::new(file), cache, ..*self })
     }
 
     pub(super) fn excerpt(&self, Place { stretch, start }: Place, frames: usize) -> Result<Excerpt<'_>> {

@@ -2,9 +2,10 @@
 //!
 //! AdamW on a robust loss, with a learning rate that rises and then falls. What is validated, and
 //! kept when it is the best so far, is a moving average of the weights. A run is repeatable: the
-//! same data, seed and instruction set give the same bytes, on any number of cores.
+//! same data, seed and instruction set give the same bytes, on any number of cores, unless it goes by the clock.
 
 mod batch;
+mod coarse;
 mod dataset;
 mod design;
 mod objective;
@@ -14,6 +15,7 @@ mod scales;
 mod split;
 
 use std::ops::ControlFlow;
+use std::time::Instant;
 
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
@@ -26,6 +28,7 @@ use crate::metrics::Variety;
 use crate::model::{Backend, Learner, Model, Spec, Which, learner};
 pub use batch::Disturbance;
 use batch::{Batch, Loss};
+pub use coarse::train_coarse_first;
 use dataset::Place;
 pub use dataset::{Cache, Dataset};
 pub use design::{Design, FamilyChoice};
@@ -54,6 +57,8 @@ const DIVERGED: f64 = 100.0;
 pub struct Recipe {
     /// Steps of the optimiser.
     pub updates: usize,
+    /// In place of those: as many as fit into this time.
+    pub seconds: Option<f64>,
     /// Windows in each.
     pub batch: usize,
     /// The learning rate at its peak.
@@ -95,6 +100,8 @@ pub struct Trained {
     pub spikes: f64,
     /// The outputs that the best weights give nearly the same for every validation window.
     pub collapsed: Vec<String>,
+    /// Those on a coarser grid, before all of the above.
+    pub coarse_updates: usize,
 }
 
 impl Recipe {
@@ -138,7 +145,8 @@ pub fn train(
     let (mut best, mut collapsed) = validate(&mut *learner, &mut batch, (spec, &objective), data, &held_out)?;
     let (mut curve, mut weights, mut since, mut interrupted) = (vec![best], None, Loss::default(), false);
     let limit = DIVERGED * best.validation_loss.max(1.0);
-    for update in 1..=recipe.updates {
+    let (mut recipe, started, mut validations) = (recipe.clone(), Instant::now(), 0);
+    for update in 1.. {
         let mut draw = || {
             if drawn >= places.len() {
                 places.shuffle(&mut random);
@@ -164,11 +172,16 @@ pub fn train(
             );
         }
         learner.backward(&batch.input, &batch.output)?;
+        if let Some(seconds) = recipe.seconds {
+            recipe.updates = update.max((update as f64 * seconds / started.elapsed().as_secs_f64()) as usize);
+        }
         learner.step(recipe.step(update))?;
         since = since.plus(loss);
 
         interrupted = watch(update, &best).is_break();
-        if interrupted || update * VALIDATIONS / recipe.updates > (update - 1) * VALIDATIONS / recipe.updates {
+        let (due, is_last) = (update * VALIDATIONS / recipe.updates, interrupted || update == recipe.updates);
+        if is_last || due > validations {
+            validations = due;
             let training_loss = Some(std::mem::take(&mut since).mean());
             let (point, alike) = validate(&mut *learner, &mut batch, (spec, &objective), data, &held_out)?;
             let point = Point { update, training_loss, ..point };
@@ -179,7 +192,7 @@ pub fn train(
                 (best, collapsed, weights) = (point, alike, Some(learner.parameters(Which::Average)?));
             }
         }
-        if interrupted {
+        if is_last {
             break;
         }
     }
@@ -201,7 +214,15 @@ pub fn train(
     );
     provenance.extend(recipe.aim.physics.then(|| ("equations".into(), objective.equations().join(", "))));
     provenance.insert("made_by".into(), format!("wakecast {} train", crate::VERSION));
-    Ok(Trained { model: model.described(provenance, data.task.dt), best, curve, interrupted, spikes, collapsed })
+    Ok(Trained {
+        model: model.described(provenance, data.task.dt),
+        best,
+        curve,
+        interrupted,
+        spikes,
+        collapsed,
+        coarse_updates: 0,
+    })
 }
 
 /// Scores the averaged weights as a rig would meet them: without noise, and without unmeasured channels. Also

@@ -58,7 +58,10 @@ pub(super) fn normaliser(
     let mut logarithms = BTreeMap::new();
     for (name, sample) in task.inputs.iter().zip(&mut inputs).filter(|(name, _)| logarithmic.contains(name)) {
         let smallest = sample.values.iter().copied().filter(|&value| value != 0.0).reduce(f32::min);
-        let Some(floor) = smallest.map(|smallest| BELOW_SMALLEST * smallest).filter(|&floor| floor > 0.0) else {
+        let Some(floor) = smallest
+            .filter(|&smallest| smallest > 0.0)
+            .map(|smallest| (BELOW_SMALLEST * smallest).max(f32::MIN_POSITIVE))
+        else {
             bail!("`{name}` has no logarithm: it has negative values, or only zeros");
         };
         sample.values.iter_mut().chain(&mut sample.medians).for_each(|value| *value = logarithm(*value, floor));

@@ -6,6 +6,7 @@ mod calibrations;
 mod checkpoints;
 #[cfg(unix)]
 mod control;
+mod coupled;
 mod data;
 mod exports;
 mod networks;

@@ -12,8 +12,8 @@ use crate::formats::multiphysics::elder::{DIFFUSIVITY, POROSITY, SINKING, SIZE, 
 use crate::frame::Field;
 use crate::kernels::vectorised;
 
-/// The flow is solved for this often between two frames on a grid of 128 cells, and extrapolated in between.
-const FLOWS_PER_STEP: usize = 40;
+/// The flow is solved for this often between two frames, and extrapolated in between. The fingers magnify small errors.
+pub(super) const FLOWS_PER_STEP: usize = 100;
 /// Of the longest time step that diffusion allows.
 const SAFETY: f64 = 0.8;
 
@@ -33,8 +33,8 @@ pub(super) struct Plume<'a> {
     pub source: Array2<f64>,
     /// What has come in through the top and the bottom, as a sum over the cells' concentrations.
     pub entered: f64,
-    /// On the corners, the walls' included: now, and at the solve before.
-    streams: [Array2<f64>; 2],
+    /// On the corners, the walls' included: now, and at the two solves before.
+    streams: [Array2<f64>; 3],
 }
 
 impl Bed {
@@ -91,7 +91,7 @@ impl Bed {
 impl<'a> Plume<'a> {
     pub fn new(bed: &'a Bed, concentration: Array2<f64>, source: Array2<f64>) -> Self {
         let stream = bed.stream_function(&concentration);
-        Self { bed, concentration, source, entered: 0.0, streams: [stream.clone(), stream] }
+        Self { bed, concentration, source, entered: 0.0, streams: [stream.clone(), stream.clone(), stream] }
     }
 
     /// At the cells' centres.
@@ -100,9 +100,10 @@ impl<'a> Plume<'a> {
         [(&u.slice(s![.., 1..]) + &u.slice(s![.., ..-1])) / 2.0, (&v.slice(s![1.., ..]) + &v.slice(s![..-1, ..])) / 2.0]
     }
 
-    /// Moves the solute in the flow that is expected half-way, and solves for the flow again.
+    /// Moves the solute in the mean flow that is expected (Adams and Bashforth's third order), and solves for the flow again.
     pub fn advance(&mut self, seconds: f64) {
-        let velocities = self.bed.velocities(&(&self.streams[0] * 1.5 - &self.streams[1] * 0.5));
+        let velocities =
+            self.bed.velocities(&((&self.streams[0] * 23.0 - &self.streams[1] * 16.0 + &self.streams[2] * 5.0) / 12.0));
         let longest =
             SAFETY / (2.0 * DIFFUSIVITY * self.bed.spacing.iter().map(|spacing| spacing.powi(-2)).sum::<f64>());
         let steps = (seconds / longest).ceil();
@@ -113,7 +114,7 @@ impl<'a> Plume<'a> {
             self.entered += vectorised!(self.euler(&velocities, &first, &mut second, seconds / steps)) / 2.0;
             self.concentration.zip_mut_with(&second, |now, later| *now = (*now + later) / 2.0);
         }
-        self.streams.swap(0, 1);
+        self.streams.rotate_right(1);
         self.streams[0] = self.bed.stream_function(&self.concentration);
     }
 

@@ -2,7 +2,7 @@ use std::f64::consts::PI;
 
 use ndarray::Array2;
 
-use super::elder::{Bed, Plume};
+use super::elder::{Bed, FLOWS_PER_STEP, Plume};
 use super::electro_fluid::{Ellipse, centre, flow, potential};
 use super::sparse::Pattern;
 use crate::formats::multiphysics::elder::{DIFFUSIVITY, POROSITY, SINKING, SIZE, YEAR};
@@ -107,7 +107,7 @@ fn the_solute_is_what_has_entered_and_been_made_and_the_flow_is_solved_often_eno
         assert!(plume.entered > 0.1 * made && (plume.concentration.sum() / (plume.entered + made) - 1.0).abs() < 1e-12);
         plume.concentration
     };
-    let (usual, finer) = (after(200), after(800));
+    let (usual, finer) = (after(5 * FLOWS_PER_STEP), after(20 * FLOWS_PER_STEP));
     assert!(usual.iter().all(|&concentration| (-1e-3..1.5).contains(&concentration)));
     let difference = rms(usual - &finer) / rms(finer);
     println!("solving for the flow four times as often changes the concentration by {difference:.1e}");
