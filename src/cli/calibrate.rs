@@ -82,6 +82,8 @@ impl Calibrate {
         let (Baseline { frames, rmse, persistence_rmse, conditions, .. }, shortfall) =
             (baseline, baseline.shortfall(baseline.sensitivity.false_alarm_hours));
         let Sensitivity { false_alarm_hours, smallest_rise } = baseline.sensitivity;
+        // A steady model has no such rival.
+        let persistence_rmse = Some(*persistence_rmse).filter(|&rmse| rmse > 0.0);
         shortfall.iter().for_each(|text| note(format!("warning: {text}")));
         let result = json!({
             "baseline": self.output.display().to_string(), "frames": frames, "rmse": rmse, "persistence_rmse": persistence_rmse,
@@ -102,7 +104,7 @@ impl Calibrate {
                 ],
                 [
                     "usual RMSE",
-                    &format!("{}; repeating the last frame gives {}", number(*rmse), number(*persistence_rmse)),
+                    &format!("{}; repeating the last frame gives {}", number(*rmse), number(persistence_rmse)),
                 ],
                 ["alerts on", &format!("a lasting rise of over {:.0} %", 100.0 * smallest_rise)],
                 ["false alarms", &format!("at most one in {false_alarm_hours} h; {promise}")],

@@ -109,7 +109,7 @@ impl Alerting {
         let (phases, frames) = (conditions.stride / stride, frames.min(stride.saturating_mul(MOST_WINDOWS)));
         let lesson = Lesson { conditions: conditions.clone(), phases, frames, is_renewable };
         let inspector = Inspector::new(
-            binding.expected_sizes(&spec.normaliser.outputs),
+            binding.expected_sizes(spec),
             self.min_valid.unwrap_or(0.8),
             spec.task.window + conditions.leads,
         );

@@ -157,8 +157,21 @@ impl Plan {
         let baseline = rig.baseline.as_ref().filter(|_| purpose == Purpose::Running);
         let baseline =
             problems.check("`baseline`", baseline.map(|path| Baseline::read(path, &conditions)).transpose())?;
+        let is_unchecked = |name: &String| !conditions.channels.contains(name);
+        let unchecked = task
+            .measured_outputs()
+            .1
+            .into_iter()
+            .find(is_unchecked)
+            .filter(|_| adapt.as_ref().is_some_and(|adapt| adapt.fine_tune));
+        adapt.iter_mut().for_each(|adapt| adapt.fine_tune &= unchecked.is_none());
         let adapting = adapt.as_ref().map(|adapt| monitor.adapt(&model, adapt.options()));
         let warnings = [
+            Vec::from_iter(
+                unchecked.map(|name| {
+                    format!("there is no fine-tuning, since it could spoil `{name}`, which is not measured")
+                }),
+            ),
             Vec::from_iter(problems.check("`[adapt]`", adapting.transpose())?.flatten()),
             Vec::from_iter(
                 lacks_recording
@@ -263,7 +276,8 @@ fn bind(task: &Task, sources: &mut [SourcePlan], constants: &BTreeMap<String, f3
         let count = |names: &[String]| source.stream.channels.iter().filter(|name| names.contains(name)).count();
         let (outputs, inputs) = (count(&task.outputs), count(&task.inputs));
         // A soft sensor's frames are its inputs, whoever measures an output.
-        (task.is_soft_sensor() && inputs > 0, outputs, inputs)
+        let is_field = !matches!(source.transport, Transport::Serial(.., Some(_)));
+        if task.is_soft_sensor() { (inputs > 0 && is_field, inputs, outputs) } else { (false, outputs, inputs) }
     };
     let monitored = (0..sources.len()).rev().max_by_key(|&index| known(&sources[index])).expect("there is a source");
     let in_source = |error| Error::Invalid(format!("source {}: {error}", monitored + 1));

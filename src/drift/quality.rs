@@ -136,18 +136,19 @@ impl Inspector {
         samples.iter().zip(&self.channels).find_map(|(sample, &(channel, _))| picture_fault(frame, channel, sample))
     }
 
-    /// Among the values that have ever been valid.
+    /// Among the values that have ever been valid, in the channel that has lost most.
     fn valid_share(&mut self, field: &Field) -> f64 {
         let cells = field.len() / field.dim().0;
         self.seen.resize(cells * self.channels.len(), false);
-        let (mut valid, mut ever) = (0u32, 0u32);
-        for (&(channel, _), seen) in self.channels.iter().zip(self.seen.chunks_mut(cells)) {
+        let share = |(&(channel, _), seen): (&(usize, _), &mut [bool])| {
+            let (mut valid, mut ever) = (0u32, 0u32);
             for (value, seen) in plane(field, channel).iter().zip(seen) {
                 *seen |= !value.is_nan();
                 (valid, ever) = (valid + u32::from(!value.is_nan()), ever + u32::from(*seen));
             }
-        }
-        f64::from(valid) / f64::from(ever.max(1))
+            f64::from(valid) / f64::from(ever.max(1))
+        };
+        self.channels.iter().zip(self.seen.chunks_mut(cells)).map(share).fold(1.0, f64::min)
     }
 }
 

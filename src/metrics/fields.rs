@@ -2,11 +2,13 @@
 
 use serde::Serialize;
 
-use super::{Mean, Sums, ratio, squared_difference};
+use super::totals::Spread;
+use super::{Mean, Sums, ratio};
+use crate::kernels::vectorised;
 
 /// A model whose output varies by less than this share of the truth's variation has collapsed.
 const COLLAPSED: f64 = 0.1;
-const LEAST_PAIRS: usize = 3;
+const LEAST_WINDOWS: usize = 4;
 
 /// The means of one field's errors, each as in [`super::Errors`].
 #[derive(Debug, Clone, Serialize)]
@@ -26,28 +28,25 @@ pub struct FieldErrors {
     pub collapsed: bool,
 }
 
-/// How much one field changes from one window to the next, in the model's output and in truth.
+/// How much one field varies over the windows, in the model's output and in truth.
 #[derive(Clone, Default)]
 pub struct Variety {
-    before: [Vec<f32>; 2],
-    mean_squares: [f64; 2],
-    pairs: usize,
+    spreads: Option<[Spread; 2]>,
+    windows: usize,
 }
 
 impl Variety {
     /// Takes the next window's output and truth.
     pub fn add(&mut self, planes: [&[f32]; 2]) {
-        self.pairs += usize::from(!self.before[0].is_empty());
-        for ((before, sum), now) in self.before.iter_mut().zip(&mut self.mean_squares).zip(planes) {
-            let (values, squares) = squared_difference(before, now);
-            *sum += ratio(squares, values).unwrap_or(0.0);
-            now.clone_into(before);
-        }
+        let spreads = self.spreads.get_or_insert_with(|| planes.map(|plane| Spread::new(plane.len())));
+        spreads.iter_mut().zip(planes).for_each(|(spread, plane)| vectorised!(spread.add(0, plane)));
+        self.windows += 1;
     }
 
-    /// The output's change over the truth's.
+    /// The output's deviation from each cell's mean, over the truth's.
     pub fn share(&self) -> Option<f64> {
-        ratio(self.mean_squares[0], self.mean_squares[1]).map(f64::sqrt).filter(|_| self.pairs >= LEAST_PAIRS)
+        let [output, truth] = self.spreads.as_ref().filter(|_| self.windows >= LEAST_WINDOWS)?;
+        ratio(output.squares, truth.squares).map(f64::sqrt)
     }
 
     /// Whether the output hardly changes, though the truth does.

@@ -145,19 +145,20 @@ impl Totals {
 
 /// Squared deviations from each place's own mean, by Welford's update, which keeps the digits of a
 /// small signal on a large offset.
-struct Spread {
+#[derive(Clone)]
+pub(super) struct Spread {
     means: Vec<f64>,
     counts: Vec<u32>,
-    squares: f64,
+    pub squares: f64,
 }
 
 impl Spread {
-    fn new(places: usize) -> Self {
+    pub fn new(places: usize) -> Self {
         Self { means: vec![0.0; places], counts: vec![0; places], squares: 0.0 }
     }
 
     #[inline(always)]
-    fn add(&mut self, first_place: usize, values: &[f32]) {
+    pub fn add(&mut self, first_place: usize, values: &[f32]) {
         let mut roots = [0f32; BLOCK];
         let places = self.means[first_place..].chunks_mut(BLOCK).zip(self.counts[first_place..].chunks_mut(BLOCK));
         for (values, (means, counts)) in values.chunks(BLOCK).zip(places) {

@@ -8,7 +8,7 @@ use crate::control::Label;
 use crate::error::{Error, Result, bail};
 use crate::formats::{Stream, Trajectory};
 use crate::frame::{Field, plane};
-use crate::model::{Scale, Task};
+use crate::model::{Scale, Spec, Task};
 
 /// Where an input's values come from.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -145,12 +145,10 @@ impl Binding {
         binding
     }
 
-    /// Whether every channel in use has a valid value.
+    /// Whether every channel that the model is given has a valid value.
     pub fn is_usable(&self, field: &Field) -> bool {
-        let fed =
-            self.feeds.iter().filter_map(|feed| if let Feed::Channel(channel) = feed { Some(*channel) } else { None });
-        fed.chain(self.scored.iter().map(|scored| scored.channel))
-            .all(|channel| plane(field, channel).iter().any(|value| !value.is_nan()))
+        let has_value = |channel| plane(field, channel).iter().any(|value| !value.is_nan());
+        self.feeds.iter().all(|feed| !matches!(*feed, Feed::Channel(channel) if !has_value(channel)))
     }
 
     /// The source's channels that are scored.
@@ -179,17 +177,25 @@ impl Binding {
         Ok(binding)
     }
 
-    /// The channels that are scored, each with how large the model expects its values, if it says. If there are none,
-    /// the fields that it is given.
-    pub fn expected_sizes(&self, outputs: &[Scale]) -> Vec<(usize, Option<f32>)> {
-        if self.scored.is_empty() {
-            return (0..self.channels)
-                .filter(|&channel| self.feeds.contains(&Feed::Channel(channel)))
-                .map(|channel| (channel, None))
-                .collect();
-        }
+    /// The channels that are scored or given as fields, each with how large the model expects its values, if it says.
+    pub fn expected_sizes(&self, Spec { task, normaliser, .. }: &Spec) -> Vec<(usize, Option<f32>)> {
         let size = |scale: Scale| (scale != Scale::NONE).then_some(scale.mean.abs() + 2.0 * scale.deviation);
-        self.scored.iter().map(|scored| (scored.channel, size(outputs[scored.output]))).collect()
+        let mut sizes: Vec<_> =
+            self.scored.iter().map(|scored| (scored.channel, size(normaliser.outputs[scored.output]))).collect();
+        for ((feed, name), &scale) in self.feeds.iter().zip(&task.inputs).zip(&normaliser.inputs) {
+            if let Feed::Channel(channel) = *feed
+                && channel < self.channels
+                && !task.outputs.contains(name)
+            {
+                sizes.push((channel, size(scale).filter(|_| !normaliser.logarithms.contains_key(name))));
+            }
+        }
+        sizes
+    }
+
+    /// Whether the model is given every channel that it is scored on, and so could repeat the last frame.
+    pub(super) fn sees_all_scored(&self) -> bool {
+        self.scored.iter().all(|scored| self.feeds.contains(&Feed::Channel(scored.channel)))
     }
 }
 
@@ -217,8 +223,10 @@ fn with_names(task: &Task, trajectory: Trajectory) -> Result<Trajectory> {
     match [task.inputs.clone(), measured, fields, both].iter().find(|names| names.len() == count) {
         Some(names) => trajectory.with_channels(names),
         None => {
+            let gives =
+                if task.is_soft_sensor() { format!(" and gives {}", task.outputs.join(", ")) } else { String::new() };
             let cause =
-                format!("has {count} channels on its last axis, but the model takes {}", task.inputs.join(", "));
+                format!("has {count} channels on its last axis, but the model takes {}{gives}", task.inputs.join(", "));
             Err(Error::file(&trajectory.path, cause))
         }
     }

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::{Dataset, Point, Recipe, Split, Trained, train};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::model::{Architecture, Backend, Model};
 
 /// Of a budget of time, the coarse grid gets this share. Of one of updates, it gets as many as cost about half of them.
@@ -19,12 +19,15 @@ pub fn train_coarse_first(
     backend: &Backend,
     mut watch: impl FnMut(usize, &Point) -> ControlFlow<()>,
 ) -> Result<Trained> {
+    if recipe.fine_tuning {
+        bail!("`--coarse-first` is for a new model: it would undo what a trained one knows of the full grid");
+    }
     let (spec, grid) = (start.spec(), start.spec().task.grid);
     let fits = |step: &usize| match &spec.architecture {
         Architecture::NeuralOperator(fno) if !fno.shifts_odd_rows => [grid.rows, grid.columns]
             .iter()
             .zip(fno.modes)
-            .all(|(points, modes)| points.is_multiple_of(*step) && points / step >= modes),
+            .all(|(points, modes)| points.is_multiple_of(*step) && points / step >= modes.max(3)),
         _ => false,
     };
     let Some(step) = [4, 2].into_iter().find(fits) else { return train(start, (data, split), recipe, backend, watch) };

@@ -203,14 +203,15 @@ pub fn train(
     };
     let mut provenance = spec.provenance.clone();
     let earlier = provenance.get("training").map(|earlier| format!("{earlier}; then ")).unwrap_or_default();
-    let (kind, name) = (
+    let (kind, name, of) = (
         if data.simulated || data.problem.is_some() { "simulated" } else { "measured" },
         data.path.file_name().unwrap_or_default().to_string_lossy(),
+        data.problem.map(|problem| format!("{}'s sample ", problem.name())).unwrap_or_default(),
     );
     let more = if data.origins.len() > 1 { format!(" and {} more", data.origins.len() - 1) } else { String::new() };
     provenance.insert(
         "training".into(),
-        format!("{earlier}{} updates on {name}{more}, as {kind} data, with seed {}", best.update, recipe.seed),
+        format!("{earlier}{} updates on {of}{name}{more}, as {kind} data, with seed {}", best.update, recipe.seed),
     );
     provenance.extend(recipe.aim.physics.then(|| ("equations".into(), objective.equations().join(", "))));
     provenance.insert("made_by".into(), format!("wakecast {} train", crate::VERSION));

@@ -69,6 +69,11 @@ impl Split {
                  windows of {} in and {} out; give more data, or a shorter `--window` and `--horizon`",
                 data.task.window, data.task.horizon
             );
+            let cause = if data.task.steady || data.problem.is_some() {
+                "too few samples to hold any out; give three or more".into()
+            } else {
+                cause
+            };
             return Err(Error::file(&data.path, cause));
         }
         Ok(split)

@@ -17,6 +17,7 @@ from conftest import BINARY, ROOT, wakecast
 from mcap.reader import make_reader
 from safetensors import safe_open
 from sender import Sender, encode
+from subscriber import decode
 
 
 def assert_scores(found, jet):
@@ -68,6 +69,27 @@ def test_the_examples_over_zenoh_then_the_recording_and_its_export(
     assert_scores(wakecast("eval", jet_model, daemon.recording), jet)
     assert assert_export(daemon.recording, jet_frames, tmp_path / "export")[0] == "m/s"
     assert_scores(wakecast("eval", jet_model, tmp_path / "export"), jet)
+
+
+def test_subscribers_get_the_adapted_forecast_and_intervals_that_cover(jet, jet_frames, jet_model, start, endpoint):
+    daemon, got = start(f"{example_rig(endpoint)}\n[adapt]\nfine_tune = false"), {"forecast": {}, "interval": {}}
+
+    def take(sample):
+        got[str(sample.key_expr).split("/")[2]].update([decode(sample.payload.to_bytes())])
+
+    with Sender(endpoint) as sender:
+        sender.session.declare_subscriber("wakecast/*/*/1", take)
+        daemon.wait_for("status")
+        for number, field in enumerate(jet_frames):
+            sender.send(field, number)
+        daemon.wait_for("status", windows=39)
+        summary = daemon.stop()
+    assert_scores(summary, jet)
+    assert summary["adapted_rmse"] < 0.98 * summary["rmse"] and 0.88 < summary["coverage"] < 0.92
+    errors = np.array([got["forecast"][number] - jet_frames[number] for number in range(10, 400, 10)])
+    widths = np.array([got["interval"][number] for number in range(10, 400, 10)])
+    assert np.sqrt(np.mean(errors**2)) == pytest.approx(summary["adapted_rmse_by_lead"][0], rel=1e-4)
+    assert np.isnan(widths[0]).all() and 0.88 < np.mean(np.abs(errors[1:]) <= widths[1:]) < 0.92
 
 
 def test_a_pseudo_terminal(jet, jet_frames, jet_model, start, endpoint):

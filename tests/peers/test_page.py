@@ -68,10 +68,14 @@ def test_the_page_follows_the_demo_and_its_report_tells_the_same(page, demo, tmp
 
     expect(page.locator("#state")).to_have_text("drift")
     expect(page.locator("#reason")).to_contain_text("ince frame")
+    page.click("#forecasts >> text=adapted")
+    expect(page.locator("#fields figure").nth(1)).to_contain_text("Adapted forecast")
+    expect(page.locator("#tiles")).to_contain_text("% within ±")
     with urllib.request.urlopen(f"{demo.web}/metrics") as answer:
         families = {family.name: family for family in text_string_to_metric_families(answer.read().decode())}
     assert [sample.labels["state"] for sample in families["wakecast_state"].samples if sample.value] == ["drift"]
     assert families["wakecast_rmse"].samples[0].value > 0 and families["wakecast_frames_received"].type == "counter"
+    assert families["wakecast_adapted_rmse"].samples[0].value > 0
 
     page.fill("[name=text]", MARKUP)
     page.click("text=Add note")

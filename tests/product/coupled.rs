@@ -90,6 +90,14 @@ fn a_soft_sensor_scores_what_is_measured_and_never_looks_fine_if_nothing_is() {
     assert_eq!((&blind["state"], &blind["rmse"], &blind["windows"]), (&"unscored".into(), &Value::Null, &200.into()));
     lab.refuses("eval model.safetensors run.npy", &["nothing can be scored"]);
 
+    for (channel, fault) in [(0, 1000.0), (3, f32::NAN)] {
+        let mut frames = samples(1);
+        frames.slice_mut(s![100..150, .., .., channel]).map_inplace(|value| *value *= fault);
+        lab.write_npy("run.npy", &frames.into_dyn());
+        let summary = lab.start("[[source]]\nkind = 'file'\npath = 'run.npy'").next("summary", |_| true);
+        assert_eq!((&summary["windows"], &summary["alerts"]["data"]), (&200.into(), &1.into()));
+    }
+
     // `c3` is noise, which the corrector could know only from the frame that it is scored on.
     let adapted = summary("adapt.enabled = true", "'c0', 'c1', 'c2', 'c3'", 4);
     assert!(adapted["adapted_rmse"].as_f64().unwrap() > 0.28 / 3f64.sqrt(), "{adapted}");
@@ -102,6 +110,9 @@ fn the_simulated_problems_train_with_their_equations_and_elder_streams_as_a_rig(
     for (problem, folder, equation) in [("electro-fluid", "E_flow", "charge"), ("elder", "Elder", "solute")] {
         lab.text(&format!("simulate {problem} -o data --samples 4"));
         lab.text(&format!("train data/{folder} -o model.safetensors --width 4 --layers 1 --updates 30 --physics"));
+        let replayed =
+            lab.start(&format!("[[source]]\nkind = 'file'\npath = 'data/{folder}'")).next("summary", |_| true);
+        assert_same_scores(&replayed, &lab.json(&format!("eval model.safetensors data/{folder}")));
         let provenance = lab.json("inspect model.safetensors")["provenance"].to_string();
         assert!(provenance.contains(equation) && provenance.contains("as simulated data"), "{provenance}");
     }

@@ -100,7 +100,8 @@ impl Sample {
             let solved = fields[1..].iter().map(|field| self.planes(field, step, grid)).collect::<Result<Vec<_>>>()?;
             let planes: Vec<_> = given.iter().chain(solved.iter().flatten()).map(|plane| plane.view()).collect();
             let frame = ndarray::stack(Axis(0), &planes).expect("the planes are alike");
-            sink(Message::from_field(frame.view(), step as i64, f64::NAN).in_file(&self.folder)?)?;
+            let number = if self.problem.frames() > 1 { step as i64 } else { self.number as i64 };
+            sink(Message::from_field(frame.view(), number, f64::NAN).in_file(&self.folder)?)?;
         }
         Ok(())
     }
