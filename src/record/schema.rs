@@ -23,7 +23,13 @@ fn object(numbers: &[&[&str]], texts: &[&str], lists: &[&str]) -> Value {
 pub(super) fn of(kind: &str) -> Value {
     match kind {
         "score" => {
-            let by_lead = ["rmse_by_lead", "persistence_rmse_by_lead", "window_mean_rmse_by_lead", "dmd_rmse_by_lead"];
+            let by_lead = [
+                "rmse_by_lead",
+                "persistence_rmse_by_lead",
+                "window_mean_rmse_by_lead",
+                "dmd_rmse_by_lead",
+                "adapted_rmse_by_lead",
+            ];
             let mut score = object(&[&["frame", "values"], &ERRORS, &ADAPTED], &["event", "run"], &by_lead);
             score["properties"]["late"] = json!({"type": "boolean"});
             score["properties"]["channels"] =

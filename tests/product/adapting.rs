@@ -222,7 +222,7 @@ fn a_corrector_that_is_saved_with_its_model_works_from_the_first_window() {
 fn a_better_candidate_is_swapped_in_without_losing_a_frame_and_can_be_undone_or_replaced() {
     let (lab, address) = (Lab::new(), free_endpoint().replace("tcp/", ""));
     let mut daemon = lab.start(&format!(
-        "zenoh.listen = ['{}']\nweb.listen = '127.0.0.1:0'\nadapt = {{ corrector = false, frames = 200, updates = 150 }}\n\
+        "zenoh.listen = ['{}']\nweb.listen = '127.0.0.1:0'\nadapt = {{ corrector = false, frames = 200, updates = 40 }}\n\
          [[source]]\nkind = 'tcp'\nlisten = '{address}'\nchannels = ['u', 'v']",
         free_endpoint()
     ));

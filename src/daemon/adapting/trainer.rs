@@ -57,6 +57,8 @@ impl Trainer {
         command.arg("--from").arg(full(from)?).arg("--output").arg(full(to)?).arg("--");
         command.args(self.files(spans.first().map_or(0, |span| span.start))?);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.try_clone().in_file(folder)?);
+        // Its threads wait for each other, so with more than the cores to spare it would crawl.
+        command.env("RAYON_NUM_THREADS", (rayon::current_num_threads() / 2).max(1).to_string());
         // Ctrl-C is for the run, which then ends this.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
