@@ -229,7 +229,7 @@ fn a_better_candidate_is_swapped_in_without_losing_a_frame_and_can_be_undone_or_
     let (mut stream, done) = (TcpStream::connect(address).unwrap(), Arc::new(AtomicBool::new(false)));
     let stopped = done.clone();
     let sender = std::thread::spawn(move || {
-        let numbers = (0..50_000).take_while(|_| !stopped.load(Ordering::Relaxed));
+        let numbers = (0..250_000).take_while(|_| !stopped.load(Ordering::Relaxed));
         let send = |number| {
             stream.write_all(frame(number).bytes()).map(|()| std::thread::sleep(std::time::Duration::from_millis(3)))
         };
@@ -242,20 +242,27 @@ fn a_better_candidate_is_swapped_in_without_losing_a_frame_and_can_be_undone_or_
     };
     lab.refuses(&format!("control undo --url {url}"), &["no swap to undo"]);
 
-    let swap = daemon.next("swap", |_| true);
+    // The training gets only the time that other tests leave, so this waits longer than `next` does.
+    while daemon.next("status", |_| true)["serving"].is_null() {
+        assert!(daemon.seen[daemon.seen.len() - 1]["seconds"].as_f64() < Some(600.0), "no candidate was taken");
+    }
+    let swap = daemon.seen.iter().rfind(|event| event["event"] == "swap").unwrap().clone();
+    let first = daemon.seen.iter().find(|event| event["event"] == "swap").unwrap().clone();
     let tuned = swap["model"].as_str().unwrap();
     assert_eq!(
         (&swap["cause"], &swap["model_sha256"]),
         (&"fine_tuning".into(), &lab.json(&format!("inspect {tuned}"))["sha256"])
     );
     assert!(tuned.contains(&daemon.recording) && ratio(&mut daemon, &swap) < 0.98);
-    assert!(scores(&daemon.seen, 0).iter().filter(|score| score["frame"].as_i64() < swap["frame"].as_i64()).all(
+    assert!(scores(&daemon.seen, 0).iter().filter(|score| score["frame"].as_i64() < first["frame"].as_i64()).all(
         |score| { (score["adapted_rmse"].as_f64().unwrap() / score["rmse"].as_f64().unwrap() - 1.0).abs() < 1e-9 }
     ));
 
-    lab.text(&format!("control undo --url {url}"));
-    let undone = daemon.next("swap", |swap| swap["cause"] == "undo");
-    assert!(undone["is_frozen"] == true && (ratio(&mut daemon, &undone) - 1.0).abs() < 1e-9);
+    // A second candidate may have been taken by now.
+    let mut undo =
+        || (lab.text(&format!("control undo --url {url}")), daemon.next("swap", |swap| swap["cause"] == "undo")).1;
+    let undone = std::iter::repeat_with(&mut undo).find(|swap| swap["is_frozen"] == true).unwrap();
+    assert!((ratio(&mut daemon, &undone) - 1.0).abs() < 1e-9);
     assert!(daemon.next("status", |status| status["tuning"] == "held")["serving"].is_null());
 
     let other = Lab::with_model(task(wakecast::frame::Grid { rows: 6, columns: 4 }), 4);
@@ -274,6 +281,6 @@ fn a_better_candidate_is_swapped_in_without_losing_a_frame_and_can_be_undone_or_
     lab.text(&format!("report {} -o report.html", daemon.recording));
     assert_eq!(
         std::fs::read_to_string(lab.path("report-log.csv")).unwrap().matches("gives the forecasts now").count(),
-        3
+        daemon.seen.iter().filter(|event| event["event"] == "swap").count()
     );
 }
