@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
-use mcap::records::{Record, op};
+use mcap::records::{ChunkHeader, Record, op};
 
 use crate::error::{InFile, Result};
 use crate::wire::MAX_MESSAGE_BYTES;
@@ -21,39 +21,71 @@ const CHUNK_HEADER_BYTES: usize = 40;
 pub(super) struct Condition {
     /// Places that were passed over.
     pub damaged: usize,
-    /// Whether its footer was reached.
+    /// Whether it ends as a finished file does.
     pub closed: bool,
 }
 
-/// Shows `visit` each sound record, while it returns true. A chunk is sound if its CRC is right.
-pub(super) fn scan(path: &Path, mut visit: impl FnMut(Record) -> Result<bool>) -> Result<Condition> {
-    let mut file = BufReader::with_capacity(1 << 16, File::open(path).in_file(path)?);
-    // A wrong length shows only later, so a search starts from the end of the last sound chunk.
-    let mut trusted = file.seek(SeekFrom::Start(mcap::MAGIC.len() as u64)).in_file(path)?;
-    let (mut condition, mut body) = (Condition { damaged: 0, closed: false }, Vec::new());
-    loop {
-        let record = sound_record(&mut file, &mut body).in_file(path)?;
-        match record {
-            Some(Record::Footer(_)) => return Ok(Condition { closed: true, ..condition }),
-            Some(record) => {
-                if matches!(record, Record::Chunk { .. }) {
-                    trusted = file.stream_position().in_file(path)?;
-                }
-                if !visit(record)? {
-                    return Ok(condition);
-                }
-            }
-            None => {
-                let Some(next) = next_sound_chunk(&mut file, trusted, &mut body).in_file(path)? else {
-                    return Ok(condition);
-                };
-                condition.damaged += 1;
-                file.seek(SeekFrom::Start(next)).in_file(path)?;
-            }
-        }
-    }
+/// The attachment of this name, if it is whole and comes before the first chunk.
+pub(super) fn attachment(path: &Path, name: &str) -> Result<Option<Vec<u8>>> {
+    let mut found = None;
+    walk_preamble(&mut open(path)?, |record| match record {
+        Record::Attachment { header, data, .. } if header.name == name => found = Some(data.into_owned()),
+        _ => {}
+    })
+    .in_file(path)?;
+    Ok(found)
 }
 
+/// Shows `visit` each chunk whose CRC is right.
+pub(super) fn chunks(path: &Path, mut visit: impl FnMut(ChunkHeader, &[u8]) -> Result<()>) -> Result<Condition> {
+    let (mut file, mut body) = (open(path)?, Vec::new());
+    let expected = walk_preamble(&mut file, |_| {}).in_file(path)?;
+    // Nothing checks the lengths in the preamble, so a wrong one could have leapt over chunks.
+    let mut next = next_sound_chunk(&mut file, 0, &mut body).in_file(path)?;
+    let mut damaged = usize::from(next.is_some_and(|first| first != expected));
+    while let Some(mut position) = next {
+        file.seek(SeekFrom::Start(position)).in_file(path)?;
+        loop {
+            match sound_record(&mut file, &mut body).in_file(path)? {
+                Some(Record::Chunk { header, data }) => visit(header, &data)?,
+                Some(Record::MessageIndex(_)) => {}
+                Some(Record::DataEnd(_)) => {
+                    return Ok(Condition { damaged, closed: is_closed(&mut file).in_file(path)? });
+                }
+                _ => break,
+            }
+            position += (PREFIX_BYTES + body.len()) as u64;
+        }
+        next = next_sound_chunk(&mut file, position, &mut body).in_file(path)?;
+        damaged += usize::from(next.is_some() || is_closed(&mut file).in_file(path)?);
+    }
+    Ok(Condition { damaged, closed: is_closed(&mut file).in_file(path)? })
+}
+
+fn open(path: &Path) -> Result<BufReader<File>> {
+    Ok(BufReader::with_capacity(1 << 16, File::open(path).in_file(path)?))
+}
+
+/// Shows `visit` the records before the first chunk, and returns where they end.
+fn walk_preamble(file: &mut BufReader<File>, mut visit: impl FnMut(Record)) -> io::Result<u64> {
+    let (mut position, mut body) = (file.seek(SeekFrom::Start(mcap::MAGIC.len() as u64))?, Vec::new());
+    while let Some(record @ (Record::Header(_) | Record::Attachment { .. } | Record::Metadata(_))) =
+        sound_record(file, &mut body)?
+    {
+        visit(record);
+        position += (PREFIX_BYTES + body.len()) as u64;
+    }
+    Ok(position)
+}
+
+fn is_closed(file: &mut BufReader<File>) -> io::Result<bool> {
+    let (length, mut end) = (file.get_ref().metadata()?.len(), Vec::new());
+    file.seek(SeekFrom::Start(length.saturating_sub(mcap::MAGIC.len() as u64)))?;
+    file.read_to_end(&mut end)?;
+    Ok(length > end.len() as u64 && end == mcap::MAGIC)
+}
+
+/// Among the chunks, a record is sound only if its contents confirm its length.
 fn sound_record<'a>(file: &mut impl Read, body: &'a mut Vec<u8>) -> io::Result<Option<Record<'a>>> {
     body.clear();
     file.by_ref().take(PREFIX_BYTES as u64).read_to_end(body)?;
@@ -63,11 +95,18 @@ fn sound_record<'a>(file: &mut impl Read, body: &'a mut Vec<u8>) -> io::Result<O
         return Ok(None);
     };
     body.clear();
-    let whole = file.take(length).read_to_end(body)? as u64 == length;
+    if (file.take(length).read_to_end(body)? as u64) < length {
+        return Ok(None);
+    }
     Ok(mcap::parse_record(opcode, body).ok().filter(|record| match record {
-        _ if !whole => false,
-        Record::Chunk { header, data } => !data.is_empty() && crc32fast::hash(data) == header.uncompressed_crc,
-        other => !matches!(other, Record::Unknown { .. }),
+        Record::Chunk { header, data } => {
+            !data.is_empty()
+                && body.len() == CHUNK_HEADER_BYTES + data.len()
+                && crc32fast::hash(data) == header.uncompressed_crc
+        }
+        Record::MessageIndex(index) => body.len() == 6 + 16 * index.records.len(),
+        Record::DataEnd(_) => body.len() == 4,
+        _ => true,
     }))
 }
 

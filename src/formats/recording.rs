@@ -10,8 +10,7 @@ use std::path::{Path, PathBuf};
 use mcap::records::{ChunkHeader, Record};
 use serde::{Deserialize, Serialize};
 
-use super::mcap_scan::scan;
-use super::{Reader, Stored, Stream, Trajectory, has_extension, list};
+use super::{Reader, Stored, Stream, Trajectory, has_extension, list, mcap_scan};
 use crate::control::{Command, Control, Label};
 use crate::error::{Error, InFile, Result};
 use crate::frame::{FRAMES_FOR_TIME_STEP, Grid, Scene, time_step};
@@ -168,11 +167,10 @@ impl Recording {
     pub fn read(&self, mut sink: impl FnMut(Item) -> Result<()>) -> Result<Vec<String>> {
         let mut notes = Vec::new();
         for path in &self.files {
-            let condition = scan(path, |record| {
-                let Record::Chunk { header, data } = record else { return Ok(true) };
+            let condition = mcap_scan::chunks(path, |header, data| {
                 // Only the records are under the CRC, so the header's other fields are not trusted.
                 let header = ChunkHeader { uncompressed_size: data.len() as u64, compression: String::new(), ..header };
-                for record in mcap::read::ChunkReader::new(header, &data).in_file(path)? {
+                for record in mcap::read::ChunkReader::new(header, data).in_file(path)? {
                     let Record::Message { header, data } = record.in_file(path)? else { continue };
                     let message = || Message::parse(data.to_vec()).in_file(path);
                     sink(match self.manifest.frames_on(header.channel_id) {
@@ -183,7 +181,7 @@ impl Recording {
                         None => Item::Sums(message()?),
                     })?;
                 }
-                Ok(true)
+                Ok(())
             })?;
             if condition.damaged > 0 {
                 notes.push(format!("{}: passed over {} damaged places", path.display(), condition.damaged));
@@ -296,15 +294,7 @@ fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
     struct Version {
         format_version: u32,
     }
-    let mut json = None;
-    scan(path, |record| match record {
-        Record::Attachment { header, data, .. } if header.name == MANIFEST => {
-            json = Some(data.into_owned());
-            Ok(false)
-        }
-        other => Ok(!matches!(other, Record::Chunk { .. })),
-    })?;
-    let Some(json) = json else { return Ok(None) };
+    let Some(json) = mcap_scan::attachment(path, MANIFEST)? else { return Ok(None) };
     let Version { format_version } = serde_json::from_slice(&json).in_file(path)?;
     if format_version > FORMAT_VERSION {
         let cause = format!(

@@ -136,14 +136,18 @@ fn a_cut_or_a_flipped_bit_costs_only_its_own_chunk() {
         let whole = frames.iter().filter(|frame| place(frame) + frame.bytes().len() <= length).count();
         prop_assert_eq!(read(&bytes[..length]).unwrap(), &frames[..whole]);
     });
-    proptest!(seeded(1000), |(at in 0..bytes.len(), bit in 0..8u8)| {
+    // Every bit around one chunk, since a flip in an opcode or a length can pass for another record.
+    let around_a_chunk = (place(&frames[2]) + frames[2].bytes().len()..place(&frames[3]) + 8)
+        .flat_map(|at| (0..8).map(move |bit| (at, bit)));
+    let anywhere = (0..bytes.len()).step_by(7).map(|at| (at, at % 8));
+    for (at, bit) in around_a_chunk.chain(anywhere) {
         let mut damaged = bytes.clone();
-        damaged[at] ^= 1u8 << bit;
+        damaged[at] ^= 1 << bit;
         match read(&damaged) {
-            Ok(found) => prop_assert!(found.len() >= 11 && found.iter().all(|frame| frames.contains(frame))),
-            Err(error) => prop_assert!(at < place(&frames[0]), "{error}"),
+            Ok(found) => assert!(found.len() >= 11 && found.iter().all(|frame| frames.contains(frame)), "{at}.{bit}"),
+            Err(error) => assert!(at < place(&frames[0]), "{error}"),
         }
-    });
+    }
 
     let mut damaged = bytes.clone();
     damaged[place(&frames[4]) + 40] ^= 1;
