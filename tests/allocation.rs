@@ -7,7 +7,6 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use wakecast::frame::Grid;
-use wakecast::kernels::Isa;
 use wakecast::model::{self, Backend, Forecaster, Preset, Task};
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -39,7 +38,7 @@ fn a_forecast_allocates_nothing() {
     let model = model::import(&checkpoint, None, task.clone(), &Default::default()).unwrap();
     let (window, mut forecast) = (task.grid.clip(6, 3), task.forecast_clip(2).unwrap());
     rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap().install(|| {
-        let mut forecaster = Forecaster::new(&model, &Backend::Fused(Isa::best())).unwrap();
+        let mut forecaster = Forecaster::new(&model, &Backend::fastest_on(candle_core::Device::Cpu)).unwrap();
         let mut allocations = || {
             let before = ALLOCATIONS.load(Ordering::Relaxed);
             (0..100).for_each(|_| forecaster.forecast(window.view(), &mut forecast).unwrap());

@@ -6,17 +6,18 @@ use std::time::Instant;
 use rand::{Rng, SeedableRng};
 use serde::Serialize;
 
-use super::options::{Compute, parse_count, parse_positive};
+use super::options::{Forecasting, parse_count, parse_positive};
 use super::show::{Output, number, table};
 use crate::adapt::Options;
 use crate::error::{Error, Result};
 use crate::formats::Stream;
 use crate::frame::Clip;
+use crate::kernels::Limit;
 use crate::model::{Forecaster, Model, Scale, Task};
 use crate::monitor::{Binding, Monitor, Settings};
 use crate::wire::Message;
 
-/// Scoring is timed over this many frames at a time, since the corrector does some of its work only now and then.
+/// Adapting is timed over this many frames at a time, since the corrector does some of its work only now and then.
 const CYCLE_FRAMES: usize = 192;
 
 /// Time a model's forecasts, and the scoring of one, on this machine.
@@ -31,7 +32,7 @@ pub(super) struct Bench {
     #[arg(long, value_name = "N", value_parser = parse_count, default_value_t = 1)]
     rounds: usize,
     #[command(flatten)]
-    compute: Compute,
+    forecasting: Forecasting,
 }
 
 #[derive(Serialize)]
@@ -48,6 +49,8 @@ struct Timings {
     load_ms: f64,
     #[serde(flatten)]
     forecast: Timing,
+    limit: Option<Limit>,
+    share_of_limit: Option<f64>,
     score_ms: f64,
     /// What the corrector and the intervals add to that.
     adapt_ms: f64,
@@ -57,20 +60,25 @@ struct Timings {
 
 impl Bench {
     pub fn execute(self, output: Output) -> Result<()> {
-        let (backend, start) = (self.compute.backend()?, Instant::now());
+        let (backend, start) = (self.forecasting.compute.backend()?, Instant::now());
         let model = Model::open(&self.model)?;
-        let task = &model.spec().task;
-        let forecaster = Forecaster::new(&model, &backend).map_err(|error| error.about(&self.model))?;
+        let (task, backend) = (&model.spec().task, backend.for_model(model.spec(), self.forecasting.precision)?);
+        let mut forecaster = Forecaster::new(&model, &backend).map_err(|error| error.about(&self.model))?;
         let load_ms = start.elapsed().as_secs_f64() * 1e3;
 
-        let (timing, forecast) = time_forecasts(forecaster, self.rounds, self.seconds)?;
+        let (timing, forecast) = time_forecasts(&mut forecaster, self.rounds, self.seconds)?;
+        let limit = forecaster.limit()?;
+        let share_of_limit = limit.map(|limit| limit.floor_ms * self.rounds as f64 / timing.median_ms);
+        drop(forecaster);
         let scoring = |adapts| time_scoring(&model, &forecast, adapts, self.seconds / 6.0);
         let (score_ms, adapt_ms) = scoring(false).and_then(|plain| Ok((plain, (scoring(true)? - plain).max(0.0))))?;
         let follows_hz = task.horizon as f64 / (timing.median_ms + score_ms) * 1e3;
         let timings = Timings {
-            device: backend.suited_to(model.spec()).to_string(),
+            device: backend.to_string(),
             load_ms,
             forecast: timing,
+            limit,
+            share_of_limit,
             score_ms,
             adapt_ms,
             follows_hz,
@@ -79,10 +87,19 @@ impl Bench {
             let Timing { runs, median_ms, fastest_ms, slowest_ms } = timings.forecast;
             let [median, fastest, slowest] = [median_ms, fastest_ms, slowest_ms].map(number);
             let needed = task.dt.map(|dt| format!("; its time step needs {:.0}", 1.0 / dt)).unwrap_or_default();
+            let reached = limit.zip(share_of_limit).map_or("is known only for the fused path".into(), |(limit, share)| {
+                let Limit { gflop, peak_gflops, weights_mb, peak_gb_per_second, .. } = limit;
+                let [gflop, weights_mb] = [gflop, weights_mb].map(number);
+                format!(
+                    "{:.0} % reached: {gflop} GFLOP at {peak_gflops:.0} a second in f32, and {weights_mb} MB at {peak_gb_per_second:.0} GB/s",
+                    100.0 * share
+                )
+            });
             table([
                 ["running on", &timings.device],
                 ["loading", &format!("{} ms", number(load_ms))],
                 ["a forecast", &format!("{median} ms (median of {runs}; {fastest} to {slowest})")],
+                ["machine's limit", &reached],
                 ["scoring it", &format!("{} ms, on one core", number(score_ms))],
                 ["adapting it", &format!("{} ms more, with `[adapt]`", number(adapt_ms))],
                 ["follows", &format!("{follows_hz:.0} frames a second at stride {}{needed}", task.horizon)],
@@ -92,7 +109,7 @@ impl Bench {
 }
 
 /// A forecast's times, and the forecast.
-pub(super) fn time_forecasts(mut forecaster: Forecaster, rounds: usize, seconds: f64) -> Result<(Timing, Clip)> {
+pub(super) fn time_forecasts(forecaster: &mut Forecaster, rounds: usize, seconds: f64) -> Result<(Timing, Clip)> {
     let spec = forecaster.spec().clone();
     let (window, mut forecast) =
         (noise(&spec.task, spec.task.window, &spec.normaliser.inputs), spec.task.forecast_clip(rounds)?);
@@ -118,7 +135,7 @@ pub(super) fn time_scoring(model: &Model, forecast: &Clip, adapts: bool, seconds
     let mut monitor = Monitor::new(task, &Settings { stride: leads, rounds, probes: Vec::new() }, binding)?;
     adapts.then(|| monitor.adapt(model, Options::default())).transpose()?;
     let scales: Vec<_> = outputs.iter().map(|&output| spec.normaliser.outputs[output]).collect();
-    let frames = noise(task, leads * CYCLE_FRAMES.div_ceil(leads), &scales);
+    let frames = noise(task, leads * if adapts { CYCLE_FRAMES.div_ceil(leads) } else { 2 }, &scales);
     let frames = frames.outer_iter().map(|field| Message::from_field(field, 0, f64::NAN));
     let mut frames = frames.collect::<Result<Vec<_>, _>>().map_err(|cause| Error::Invalid(cause.to_string()))?;
     let mut number = 0;

@@ -55,8 +55,10 @@ impl Calibrate {
         let settings = Settings { stride: often, ..plan.settings.clone() };
         let mut evaluation = Evaluation::new(task, data, &settings, &conditions.constants)?;
         evaluation.watch(|binding| plan.alerting.learning(&conditions, (binding, plan.model.spec(), often)))?;
-        let (forecaster, bar) =
-            (self.compute.load(&plan.model, &plan.model_path)?, progress_bar(Some(frames), "frames"));
+        let (forecaster, bar) = (
+            self.compute.load(&plan.model, &plan.model_path, conditions.precision)?,
+            progress_bar(Some(frames), "frames"),
+        );
         let outcome = evaluation.run(forecaster, || bar.inc(1));
         drop(bar);
         evaluation.notes.iter().for_each(|text| note(format!("note: {text}")));

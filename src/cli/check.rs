@@ -34,9 +34,9 @@ impl Check {
             }
             Err(problems) => return Err(as_error(&problems)),
         };
-        let forecaster =
-            Forecaster::new(&plan.model, &self.compute.backend()?).map_err(|error| error.about(&plan.model_path))?;
-        let (timing, forecast) = time_forecasts(forecaster, plan.settings.rounds, TIMING_SECONDS)?;
+        let backend = plan.backend(&self.compute.backend()?)?;
+        let mut forecaster = Forecaster::new(&plan.model, &backend).map_err(|error| error.about(&plan.model_path))?;
+        let (timing, forecast) = time_forecasts(&mut forecaster, plan.settings.rounds, TIMING_SECONDS)?;
         let score_ms = time_scoring(&plan.model, &forecast, plan.adapt.is_some(), TIMING_SECONDS / 6.0)?;
         let (source, window_ms) = (&plan.sources[plan.monitored], timing.median_ms + score_ms);
         let kept =

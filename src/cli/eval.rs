@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::options::{Compute, DataOptions, Probes, parse_count, protect_inputs};
+use super::options::{DataOptions, Forecasting, Probes, parse_count, protect_inputs};
 use super::show::{self, Output, note, progress_bar};
 use crate::adapt::Options;
 use crate::daemon::{Alerting, conditions_of};
@@ -48,7 +48,7 @@ pub(super) struct Eval {
     #[command(flatten)]
     reading: DataOptions,
     #[command(flatten)]
-    compute: Compute,
+    forecasting: Forecasting,
 }
 
 fn parse_svg(text: &str) -> Result<PathBuf, &'static str> {
@@ -95,7 +95,7 @@ impl Eval {
             })?;
             evaluation.adapt(&model, Options::default())?;
         }
-        let forecaster = self.compute.load(&model, &self.model)?;
+        let forecaster = self.forecasting.load(&model, &self.model)?;
         let bar = progress_bar(evaluation.frames(), "frames");
         let findings = evaluation.run(forecaster, || bar.inc(1));
         drop(bar);

@@ -126,7 +126,7 @@ pub(super) fn show_model(model: &Model, output: Output) -> Result<()> {
         has_corrector: bool,
         sha256: Option<String>,
     }
-    let (spec, has_corrector) = (model.spec(), !model.corrector()?.is_empty());
+    let (spec, has_corrector) = (model.spec(), model.has_corrector());
     let described =
         Described { kind: "model", spec, weights: spec.weight_count(), has_corrector, sha256: model.sha256()? };
     output.result(&described, || {

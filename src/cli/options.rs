@@ -8,7 +8,7 @@ use clap::Args;
 use super::show::note;
 use crate::error::{Error, Result, bail};
 use crate::formats::{self, Part, Trajectory};
-use crate::kernels::Isa;
+use crate::kernels::{Isa, Precision};
 use crate::model::{Backend, DeviceChoice, Forecaster, Model};
 use crate::network::Endpoints;
 use crate::send::Destination;
@@ -35,17 +35,33 @@ impl Compute {
     pub fn backend(&self) -> Result<Backend> {
         match self.isa {
             Some(_) if self.device == DeviceChoice::Cuda => bail!("`--isa` is for the CPU, not for `--device cuda`"),
-            Some(isa) => Ok(Backend::Fused(isa)),
+            Some(isa) => Ok(Backend::Fused(isa, Precision::F32)),
             None if self.plain => self.device.open().map(Backend::Plain),
             None => self.device.open().map(Backend::fastest_on),
         }
     }
 
     /// Loads a model, and says where it runs.
-    pub fn load(&self, model: &Model, path: &Path) -> Result<Forecaster> {
-        let backend = self.backend()?.suited_to(model.spec());
+    pub fn load(&self, model: &Model, path: &Path, precision: Precision) -> Result<Forecaster> {
+        let backend = self.backend()?.for_model(model.spec(), precision)?;
         note(format!("running on {backend}"));
-        Forecaster::new(model, &backend).map_err(|error| error.about(path))
+        Forecaster::audited(model, &backend).map_err(|error| error.about(path))
+    }
+}
+
+/// The same, for a command that only forecasts. A rig file has its own `precision`.
+#[derive(Args)]
+pub(super) struct Forecasting {
+    #[command(flatten)]
+    pub compute: Compute,
+    /// That of the weights and products. With bf16, the difference from f32 is measured on the data.
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub precision: Precision,
+}
+
+impl Forecasting {
+    pub fn load(&self, model: &Model, path: &Path) -> Result<Forecaster> {
+        self.compute.load(model, path, self.precision)
     }
 }
 

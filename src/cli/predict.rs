@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use ndarray::Axis;
 use serde_json::json;
 
-use super::options::{Compute, parse_count, protect_inputs};
+use super::options::{Forecasting, parse_count, protect_inputs};
 use super::show::{Output, progress_bar};
 use crate::error::{Error, Result};
 use crate::formats::npy;
@@ -26,7 +26,7 @@ pub(super) struct Predict {
     #[arg(long, value_name = "N", value_parser = parse_count, default_value_t = 1)]
     rounds: usize,
     #[command(flatten)]
-    compute: Compute,
+    forecasting: Forecasting,
 }
 
 impl Predict {
@@ -37,7 +37,7 @@ impl Predict {
         let mut input = npy::Reader::open(&self.input)?;
         let places = self.places(task, &input)?;
         let mut forecast = task.forecast_clip(self.rounds)?;
-        let mut forecaster = self.compute.load(&model, &self.model)?;
+        let mut forecaster = self.forecasting.load(&model, &self.model)?;
 
         let mut window = task.grid.clip(task.window, task.inputs.len());
         let sample_axis = (input.shape.len() == 5).then_some(input.samples);
@@ -55,7 +55,13 @@ impl Predict {
         })?;
         drop(bar);
         let path = self.output.to_string_lossy();
-        output.result(&json!({"output": path, "shape": shape}), || format!("wrote {path}, of shape {shape:?}"))
+        let rounding = forecaster.rounding();
+        output.result(&json!({"output": path, "shape": shape, "bf16": rounding}), || {
+            format!(
+                "wrote {path}, of shape {shape:?}{}",
+                rounding.map(|rounding| format!("\n{rounding}")).unwrap_or_default()
+            )
+        })
     }
 
     /// The model input that each of the array's channels is.

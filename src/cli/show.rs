@@ -177,6 +177,7 @@ pub(super) fn findings(findings: &Findings) -> String {
     let mut text = format!("windows: {} scored", findings.report.windows);
     text.extend(listed(&windows).map(|list| format!(", {list}")));
     text.extend(listed(&frames).map(|list| format!("\nframes: {list}")));
+    text.extend(findings.bf16.map(|rounding| format!("\n{rounding}")));
     if findings.report.windows == 0 {
         text + "\nNOT SCORED: no window was complete"
     } else if findings.report.fields.is_empty() {

@@ -28,6 +28,7 @@ pub fn conditions_of(task: &Task, settings: &Settings, binding: &Binding) -> Con
         // Windows that overlap by much say little more than one of them.
         stride: settings.stride * (task.horizon / settings.stride).max(1),
         dt: task.dt,
+        precision: Default::default(),
     }
 }
 

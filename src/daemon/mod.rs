@@ -33,7 +33,7 @@ use crate::event::{Encoded, Event, Ready};
 use crate::formats::Stream;
 use crate::formats::recording::{self, Manifest};
 use crate::frame::{Grid, Sequencer};
-use crate::model::{self, Backend};
+use crate::model::Backend;
 use crate::notify::Notifier;
 use crate::publish::{KEY_ROOT, Publisher};
 use crate::queue::{self, WhenFull};
@@ -69,7 +69,7 @@ pub async fn run(
     viewer: queue::Sender<Arc<Encoded>>,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
-    let task = plan.model.spec().task.clone();
+    let (task, backend) = (plan.model.spec().task.clone(), plan.backend(&backend)?);
     let (leads, replay) = (task.horizon * plan.settings.rounds, plan.is_replay());
     let when_full = if replay { WhenFull::Wait } else { WhenFull::Drop };
     let frozen = (plan.model_path.clone(), plan.conditions.model_sha256.clone());
@@ -156,7 +156,7 @@ pub async fn run(
     outputs.emit(Event::Ready(Ready {
         recording: outputs.recorder.as_ref().map(|recorder| recorder.folder.clone()),
         web: outputs.server.as_ref().map(|server| server.url.clone()),
-        device: backend.suited_to(plan.model.spec()).to_string(),
+        device: backend.to_string(),
         model_sha256: plan.conditions.model_sha256,
         baseline: plan.baseline_path.clone(),
         listen: plan.endpoints.map(|endpoints| endpoints.listen).unwrap_or_default(),
@@ -208,7 +208,7 @@ fn preamble(plan: &Plan) -> Preamble {
         wakecast_version: crate::VERSION.into(),
         model: plan.model_path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
         model_sha256: plan.conditions.model_sha256.clone(),
-        model_format_version: model::FORMAT_VERSION,
+        model_format_version: plan.model.format_version(),
         grid: plan.model.spec().task.grid,
         window: plan.model.spec().task.window,
         horizon: plan.model.spec().task.horizon,

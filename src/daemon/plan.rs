@@ -14,7 +14,7 @@ use crate::error::{Error, Result, bail};
 use crate::formats;
 use crate::frame::{Channel, Scene};
 use crate::join::{JoinBy, Joiner};
-use crate::model::{Model, Task};
+use crate::model::{Backend, Model, Task};
 use crate::monitor::{Binding, Monitor, Settings};
 use crate::network::Endpoints;
 use crate::publish::KEY_ROOT;
@@ -152,6 +152,7 @@ impl Plan {
             model_sha256: problems.check("`model`", model.sha256())?.unwrap_or_default(),
             operating_point: rig.operating_point.clone(),
             constants,
+            precision: rig.precision,
             ..conditions_of(&task, &settings, &binding)
         };
         let baseline = rig.baseline.as_ref().filter(|_| purpose == Purpose::Running);
@@ -228,6 +229,11 @@ impl Plan {
             rig_file,
             zenoh_optional,
         })
+    }
+
+    /// `backend` for this rig's model, in its precision.
+    pub fn backend(&self, backend: &Backend) -> Result<Backend> {
+        backend.for_model(self.model.spec(), self.conditions.precision)
     }
 
     /// Whether the frames are stored ones, which can wait for the model.

@@ -9,6 +9,7 @@ use super::page::Web;
 use super::{Adapt, Alerting};
 use crate::error::{Result, bail};
 use crate::join::JoinBy;
+use crate::kernels::Precision;
 use crate::network::Endpoints;
 use crate::toml_file;
 
@@ -20,6 +21,8 @@ pub(super) struct Rig {
     pub name: Option<String>,
     pub stride: Option<usize>,
     pub rounds: Option<usize>,
+    #[serde(default)]
+    pub precision: Precision,
     #[serde(default)]
     pub probes: Vec<(usize, usize)>,
     #[serde(default)]
@@ -94,8 +97,10 @@ impl Default for Record {
 impl Rig {
     /// The keys, with paths made relative to the working folder, and the file's text.
     pub fn read(path: &Path) -> Result<(Self, String)> {
-        let (mut rig, text): (Self, _) =
-            toml_file::read(path, &["model", "stride", "rounds", "probes", "baseline", "operating_point"])?;
+        let (mut rig, text): (Self, _) = toml_file::read(
+            path,
+            &["model", "stride", "rounds", "precision", "probes", "baseline", "operating_point"],
+        )?;
         let folder = path.parent().unwrap_or(Path::new(""));
         let sources = rig.source.iter_mut().flat_map(|source| source.path.iter_mut().chain(&mut source.calibration));
         let config = rig.zenoh.iter_mut().filter_map(|zenoh| zenoh.config.as_mut());

@@ -34,13 +34,8 @@ impl Worker {
         let pool =
             pool.build().map_err(|cause| Error::Unavailable(format!("cannot start the model's threads: {cause}")))?;
         let (forecaster, forecast_time) = pool.install(|| -> Result<_> {
-            let (mut forecaster, task) = (Forecaster::new(model, backend)?, &model.spec().task);
-            let (window, mut clip) =
-                (task.grid.clip(task.window, task.inputs.len()), task.grid.clip(leads, task.outputs.len()));
-            forecaster.forecast(window.view(), &mut clip)?;
-            let start = Instant::now();
-            forecaster.forecast(window.view(), &mut clip)?;
-            Ok((forecaster, start.elapsed()))
+            let mut forecaster = Forecaster::audited(model, backend)?;
+            forecaster.warm_up(leads).map(|time| (forecaster, time))
         })?;
         let (requests, asked) = mpsc::sync_channel(1);
         let (answered, answers) = tokio::sync::mpsc::channel(1);

@@ -11,6 +11,7 @@ use super::signals::{Maps, Signal, Tiling};
 use crate::error::{Error, InFile, Result, bail};
 use crate::files::write_whole;
 use crate::frame::Grid;
+use crate::kernels::Precision;
 
 pub(super) const FORMAT_VERSION: u32 = 1;
 const MAX_FILE_BYTES: u64 = 1 << 30;
@@ -44,6 +45,9 @@ pub struct Conditions {
     pub stride: usize,
     /// Seconds between frames, if known.
     pub dt: Option<f64>,
+    /// The model's. Rounding is part of the error, and shows in its finest scales.
+    #[serde(default)]
+    pub precision: Precision,
 }
 
 /// How the error behaves when all is well. It never changes.
@@ -101,6 +105,8 @@ impl Baseline {
         };
         let difference = if then.model_sha256 != now.model_sha256 {
             "for another model".into()
+        } else if then.precision != now.precision {
+            format!("with `precision` {}, and now it is {}", then.precision.name(), now.precision.name())
         } else if then.operating_point != now.operating_point {
             format!("where `operating_point` was {}, and now it is {}", point(then), point(now))
         } else if then.constants != now.constants {

@@ -6,11 +6,11 @@
 
 use std::ops::Range;
 
-use super::domain::Domain;
+use super::domain::{Domain, Tasks};
 use super::engine::{Pass, Worker};
 use super::spectral::Convolution;
 use super::team::{Shared, Team};
-use super::{Buffer, CACHE_LINE, Geometry, Isa, Stage, StageShape};
+use super::{Buffer, CACHE_LINE, Geometry, Isa, Precision, Stage, StageShape};
 use crate::error::Result;
 
 const TASKS: usize = 48;
@@ -62,6 +62,7 @@ impl Plan {
             domain: &self.domain,
             frequency,
             weights: &parameters[self.spectral(layer)],
+            precision: Precision::F32,
             inputs: self.width,
             outputs: self.width,
         }
@@ -84,6 +85,7 @@ impl Plan {
             index,
             stages,
             widths,
+            stored: (Precision::F32, Precision::F32),
             input,
             output,
             hidden: (before, after),
@@ -97,7 +99,8 @@ impl Plan {
 impl Backprop {
     /// For `batch` samples at a time, with stages of these shapes in each pass.
     pub fn new(isa: Isa, geometry: Geometry, passes: &[Vec<StageShape>], batch: usize) -> Result<Self> {
-        let (domain, width) = (Domain::new(isa, geometry, batch, passes.len() - 1, TASKS), passes[1][0].inputs);
+        let (domain, width) =
+            (Domain::new(isa, geometry, batch, passes.len() - 1, Tasks::Lines(TASKS)), passes[1][0].inputs);
         let mut end = 0;
         let places = passes.iter().map(|shapes| {
             let start = end;

@@ -36,6 +36,10 @@ impl Basis {
         self.cosines.ncols() + self.sines.ncols()
     }
 
+    pub fn frequencies(&self) -> usize {
+        self.cosines.nrows()
+    }
+
     /// Transforms a (point, width) signal, which it overwrites.
     pub fn analyse(&self, isa: Isa, signal: &mut [f32], coefficients: ArrayViewMut2<f32>) {
         let width = coefficients.ncols() / 2;

@@ -38,7 +38,8 @@ impl Axis {
         self.frequencies.iter().map(|&k| k.abs().max((k + self.shift).abs()) as usize + 1).max().unwrap_or(1)
     }
 
-    fn interior(&self) -> Range<usize> {
+    /// The points that hold data.
+    pub fn interior(&self) -> Range<usize> {
         self.margin..self.margin + self.points
     }
 
@@ -90,19 +91,22 @@ pub(super) struct Bases {
     pub columns: Basis,
     /// In all samples.
     pub lines: usize,
+    /// Those whose coefficients are held at once: all, or one slab's.
+    held: usize,
 }
 
 impl Bases {
-    fn new(geometry: &Geometry, batch: usize, padded: bool) -> Self {
+    fn new(geometry: &Geometry, batch: usize, padded: bool, by_slab: bool) -> Self {
         let [time, rows, columns] = [&geometry.time, &geometry.rows, &geometry.columns].map(|axis| axis.basis(padded));
-        Self { lines: batch * time.points() * rows.points(), time, rows, columns }
+        let lines = batch * time.points() * rows.points();
+        Self { lines, held: if by_slab { rows.points() } else { lines }, time, rows, columns }
     }
 
     /// Floats from one column frequency to the next in a spectrum of (column frequency, line,
     /// complex, channel). An odd number of cache lines, so that the frequencies of a line do not
     /// all fall into the same sets of the cache.
     pub fn frequency_pitch(&self, width: usize) -> usize {
-        ((self.lines * 2 * width).div_ceil(CACHE_LINE) | 1) * CACHE_LINE
+        ((self.held * 2 * width).div_ceil(CACHE_LINE) | 1) * CACHE_LINE
     }
 }
 
@@ -115,13 +119,22 @@ pub(super) struct Domain {
     /// passes cover the interior only.
     pub interior: Bases,
     pub padded: Bases,
-    /// The most tasks in a pass.
-    pub tasks: usize,
+    pub tasks: Tasks,
+}
+
+/// How a pass is divided among threads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tasks {
+    /// Into this many runs of lines.
+    Lines(usize),
+    /// Into time slabs. Each is transformed along its rows too while it is in cache.
+    Slabs,
 }
 
 impl Domain {
-    pub fn new(isa: Isa, geometry: Geometry, batch: usize, layers: usize, tasks: usize) -> Self {
-        let (interior, padded) = (Bases::new(&geometry, batch, false), Bases::new(&geometry, batch, true));
+    pub fn new(isa: Isa, geometry: Geometry, batch: usize, layers: usize, tasks: Tasks) -> Self {
+        let [interior, padded] =
+            [false, true].map(|padded| Bases::new(&geometry, batch, padded, tasks == Tasks::Slabs));
         Self { isa, geometry, batch, layers, interior, padded, tasks }
     }
 
@@ -135,13 +148,21 @@ impl Domain {
 
     /// The number of tasks in each phase. Passes alternate with mixing, and come first and last.
     pub fn phases(&self) -> impl Iterator<Item = usize> {
-        (0..=2 * self.layers)
-            .map(|phase| if phase % 2 == 0 { self.tasks } else { self.geometry.columns.frequencies.len() })
+        (0..=2 * self.layers).map(|phase| {
+            if phase % 2 == 0 { self.tasks_in(phase / 2) } else { self.geometry.columns.frequencies.len() }
+        })
+    }
+
+    fn tasks_in(&self, pass: usize) -> usize {
+        match self.tasks {
+            Tasks::Lines(tasks) => tasks,
+            Tasks::Slabs => self.batch * self.bases(pass).time.points(),
+        }
     }
 
     pub fn lines_of(&self, pass: usize, task: usize) -> Range<usize> {
-        let lines = self.bases(pass).lines;
-        lines * task / self.tasks..lines * (task + 1) / self.tasks
+        let (lines, tasks) = (self.bases(pass).lines, self.tasks_in(pass));
+        lines * task / tasks..lines * (task + 1) / tasks
     }
 
     /// Floats in a spectrum.
@@ -149,10 +170,23 @@ impl Domain {
         self.geometry.columns.frequencies.len() * self.padded.frequency_pitch(width)
     }
 
+    /// Floats in a slab's (row frequency, part, complex, channel) coefficients at one column frequency.
+    pub fn slab_len(&self, width: usize) -> usize {
+        self.padded.rows.frequencies() * 4 * width
+    }
+
+    /// Floats from one column frequency to the next in the spectra that passes and mixing exchange.
+    pub fn mixing_pitch(&self, bases: &Bases, width: usize) -> usize {
+        match self.tasks {
+            Tasks::Lines(_) => bases.frequency_pitch(width),
+            Tasks::Slabs => self.batch * bases.time.points() * self.slab_len(width),
+        }
+    }
+
     /// Where a line's (column frequency, complex x channel) coefficients lie in a spectrum.
     pub fn coefficients(&self, pass: usize, width: usize, line: usize) -> Runs {
         Runs {
-            start: line * 2 * width,
+            start: line % self.bases(pass).held * 2 * width,
             count: self.geometry.columns.frequencies.len(),
             len: 2 * width,
             pitch: self.bases(pass).frequency_pitch(width),

@@ -3,15 +3,20 @@
 //! The operands are small and already in cache, so nothing is packed: a tile of the result stays
 //! in registers while entries of `a` are broadcast against rows of `b`.
 
+use std::marker::PhantomData;
+
 use ndarray::{ArrayView2, ArrayViewMut2};
 use pulp::{MemMask, Simd, WithSimd};
 
 use super::dots::dots;
-use super::{Isa, first_lanes, prefetch};
+use super::pairs::{Entries, Floats, Widened};
+use super::{Isa, Precision, first_lanes, load, prefetch, store};
 
 /// How many floats ahead of its use `a` is fetched. Activations come from main memory, in rows too
 /// short for the processor to see the pattern.
 const READ_AHEAD: usize = 1024;
+/// The same for `b`, where `a` has so few rows that the product waits for `b`: the spectral weights.
+const STREAM_AHEAD: usize = 2048;
 
 /// What a product is added to.
 #[derive(Clone, Copy)]
@@ -45,7 +50,20 @@ impl<'a> Start<'a> {
 /// # Panics
 /// If the shapes do not agree, or those rows are not contiguous.
 #[inline]
-pub fn matmul(isa: Isa, mut out: ArrayViewMut2<f32>, start: Start, a: ArrayView2<f32>, b: ArrayView2<f32>) {
+pub fn matmul(isa: Isa, out: ArrayViewMut2<f32>, start: Start, a: ArrayView2<f32>, b: ArrayView2<f32>) {
+    matmul_in(Precision::F32, isa, out, start, a, b);
+}
+
+/// The same, where in bf16 `a` and `b` hold [pairs](super::pairs) and the rows of `b` are contiguous.
+#[inline]
+pub(super) fn matmul_in(
+    precision: Precision,
+    isa: Isa,
+    mut out: ArrayViewMut2<f32>,
+    start: Start,
+    a: ArrayView2<f32>,
+    b: ArrayView2<f32>,
+) {
     let ((rows, depth), columns) = (a.dim(), b.ncols());
     assert!(b.nrows() == depth && out.dim() == (rows, columns), "{:?} = {:?} x {:?}", out.dim(), a.dim(), b.dim());
     if out.is_empty() {
@@ -57,7 +75,7 @@ pub fn matmul(isa: Isa, mut out: ArrayViewMut2<f32>, start: Start, a: ArrayView2
     } else {
         depth > 0 && b.strides()[0] == 1 && a.strides()[1] == 1
     };
-    if is_by_columns {
+    if is_by_columns && precision == Precision::F32 {
         return dots(isa, out, start, a, b);
     }
     assert!(columns == 1 || (out.strides()[1] == 1 && (depth == 0 || b.strides()[1] == 1)), "rows must be contiguous");
@@ -66,7 +84,7 @@ pub fn matmul(isa: Isa, mut out: ArrayViewMut2<f32>, start: Start, a: ArrayView2
     let bias = bias.map(|bias| bias[..columns].as_ptr());
     let (a_row, a_column, b_row) = (a.strides()[0], a.strides()[1], b.strides()[0]);
     let (a, b) = (a.as_ptr(), b.as_ptr());
-    Product { rows, depth, columns, a, a_row, a_column, b, b_row, out, out_row, keep, bias }.run(isa);
+    Product { rows, depth, columns, a, a_row, a_column, b, b_row, out, out_row, keep, bias }.run(isa, precision);
 }
 
 /// Operands whose pointers and strides are valid for the stated sizes.
@@ -85,42 +103,67 @@ struct Product {
     bias: Option<*const f32>,
 }
 
-impl WithSimd for &Product {
+struct Of<'a, E>(&'a Product, PhantomData<E>);
+
+impl<E: Entries> WithSimd for Of<'_, E> {
     type Output = ();
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let lanes = S::F32_LANES;
-        let mask = first_lanes(simd, self.columns % lanes);
-        let mut column = 0;
-        while column < self.columns {
-            // SAFETY: each panel is no wider than the columns that are left; the mask covers the last few.
-            let vectors = unsafe {
-                // Tiles are as large as the registers allow, and hold at least the eight
-                // accumulators that keep two FMA units busy.
-                match ((self.columns - column) / lanes, S::REGISTER_COUNT >= 32) {
-                    (4.., true) => self.panel::<S, 6, 4, false>(simd, column, mask),
-                    (2.., true) => self.panel::<S, 8, 2, false>(simd, column, mask),
-                    (2.., false) => self.panel::<S, 6, 2, false>(simd, column, mask),
-                    (1, _) => self.panel::<S, 8, 1, false>(simd, column, mask),
-                    (0, _) => self.panel::<S, 8, 1, true>(simd, column, mask),
-                }
-            };
-            column += vectors * lanes;
-        }
+        self.0.panels::<S, E>(simd);
     }
 }
 
 impl Product {
     /// Not inlined, so that there is one copy of the tiles.
     #[inline(never)]
-    fn run(&self, isa: Isa) {
-        isa.arch.dispatch(self);
+    fn run(&self, isa: Isa, precision: Precision) {
+        match (precision, isa.arch) {
+            (Precision::F32, arch) => arch.dispatch(Of::<Floats>(self, PhantomData)),
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: the processor has these instructions.
+            (Precision::Bf16, pulp::Arch::V4(simd)) if isa.has_bf16() => unsafe { self.run_native(simd) },
+            (Precision::Bf16, arch) => arch.dispatch(Of::<Widened>(self, PhantomData)),
+        }
     }
 
-    /// All rows of `VECTORS` vectors of columns. Returns `VECTORS`.
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx512bf16,avx512bw,avx512cd,avx512dq,avx512vl,bmi1,bmi2,lzcnt,popcnt")]
+    fn run_native(&self, simd: pulp::x86::V4) {
+        self.panels::<_, super::pairs::Native>(simd);
+    }
+
     #[inline(always)]
-    unsafe fn panel<S: Simd, const ROWS: usize, const VECTORS: usize, const MASKED: bool>(
+    fn panels<S: Simd, E: Entries>(&self, simd: S) {
+        let lanes = S::F32_LANES;
+        let mask = first_lanes(simd, self.columns % lanes);
+        let mut column = 0;
+        while column < self.columns {
+            let left = self.columns - column;
+            // SAFETY: each panel is no wider than the columns that are left; the mask covers the last few.
+            let vectors = unsafe {
+                // Tiles are as large as the registers allow, and hold at least the eight accumulators
+                // that keep two FMA units busy. One vector across needs a load for each product, so five go as 3 + 2.
+                match (left.div_ceil(lanes), left.is_multiple_of(lanes), S::REGISTER_COUNT >= 32) {
+                    (1, true, _) => self.panel::<S, E, 8, 1, false>(simd, column, mask),
+                    (1, false, _) => self.panel::<S, E, 8, 1, true>(simd, column, mask),
+                    (2, true, true) => self.panel::<S, E, 8, 2, false>(simd, column, mask),
+                    (2, false, _) => self.panel::<S, E, 6, 2, true>(simd, column, mask),
+                    (3, false, true) => self.panel::<S, E, 6, 3, true>(simd, column, mask),
+                    (4, false, true) => self.panel::<S, E, 6, 4, true>(simd, column, mask),
+                    (3 | 5, _, true) => self.panel::<S, E, 6, 3, false>(simd, column, mask),
+                    (_, _, true) => self.panel::<S, E, 6, 4, false>(simd, column, mask),
+                    (3, true, false) => self.panel::<S, E, 4, 3, false>(simd, column, mask),
+                    (_, _, false) => self.panel::<S, E, 6, 2, false>(simd, column, mask),
+                }
+            };
+            column += vectors * lanes;
+        }
+    }
+
+    /// All rows of `VECTORS` vectors of columns, the last of which may be masked. Returns `VECTORS`.
+    #[inline(always)]
+    unsafe fn panel<S: Simd, E: Entries, const ROWS: usize, const VECTORS: usize, const MASKED: bool>(
         &self,
         simd: S,
         column: usize,
@@ -133,12 +176,12 @@ impl Product {
                 match self.rows - row {
                     // Two tiles of four are faster than one of six and one of two.
                     left if left >= ROWS && left != ROWS + 2 => {
-                        self.tile::<S, ROWS, VECTORS, MASKED>(simd, row, column, mask)
+                        self.tile::<S, E, ROWS, VECTORS, MASKED>(simd, row, column, mask)
                     }
-                    5 => self.tile::<S, 5, VECTORS, MASKED>(simd, row, column, mask),
-                    4.. => self.tile::<S, 4, VECTORS, MASKED>(simd, row, column, mask),
-                    2.. => self.tile::<S, 2, VECTORS, MASKED>(simd, row, column, mask),
-                    _ => self.tile::<S, 1, VECTORS, MASKED>(simd, row, column, mask),
+                    5 if ROWS > 5 => self.tile::<S, E, 5, VECTORS, MASKED>(simd, row, column, mask),
+                    4.. => self.tile::<S, E, 4, VECTORS, MASKED>(simd, row, column, mask),
+                    2.. => self.tile::<S, E, 2, VECTORS, MASKED>(simd, row, column, mask),
+                    _ => self.tile::<S, E, 1, VECTORS, MASKED>(simd, row, column, mask),
                 }
             };
         }
@@ -148,7 +191,7 @@ impl Product {
     /// One tile, which must lie inside the output. Returns `ROWS`.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "constant ranges unroll, and keep the sums in registers")]
-    unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const MASKED: bool>(
+    unsafe fn tile<S: Simd, E: Entries, const ROWS: usize, const VECTORS: usize, const MASKED: bool>(
         &self,
         simd: S,
         row: usize,
@@ -158,12 +201,14 @@ impl Product {
         let lanes = S::F32_LANES;
         let zero = simd.splat_f32s(0.0);
         let mut sums = [[zero; VECTORS]; ROWS];
+        let mut masks = [None; VECTORS];
+        masks[VECTORS - 1] = MASKED.then_some(mask);
         // SAFETY: `matmul` checked the shapes, so a tile inside the output has its rows in `a` and its
         // columns in `b` and `bias`. Pointers that step past the last depth are never read.
         unsafe {
             if let Some(bias) = self.bias {
                 for v in 0..VECTORS {
-                    sums[0][v] = load::<S, MASKED>(simd, bias.add(column + v * lanes), mask);
+                    sums[0][v] = load(simd, bias.add(column + v * lanes), masks[v]);
                 }
                 sums = [sums[0]; ROWS];
             }
@@ -171,7 +216,7 @@ impl Product {
                 for r in 0..ROWS {
                     let from = self.out.offset((row + r) as isize * self.out_row).add(column);
                     for v in 0..VECTORS {
-                        sums[r][v] = simd.add_f32s(sums[r][v], load::<S, MASKED>(simd, from.add(v * lanes), mask));
+                        sums[r][v] = simd.add_f32s(sums[r][v], load(simd, from.add(v * lanes), masks[v]));
                     }
                 }
             }
@@ -185,15 +230,19 @@ impl Product {
             for _ in 0..self.depth {
                 let mut across = [zero; VECTORS];
                 for v in 0..VECTORS {
-                    across[v] = load::<S, MASKED>(simd, b.add(v * lanes), mask);
+                    across[v] = load(simd, b.add(v * lanes), masks[v]);
                 }
                 for r in 0..ROWS {
                     let factor = simd.splat_f32s(*a.byte_offset(offsets[r]));
                     for v in 0..VECTORS {
-                        sums[r][v] = simd.mul_add_e_f32s(factor, across[v], sums[r][v]);
+                        sums[r][v] = E::accumulate(simd, factor, across[v], sums[r][v]);
                     }
                 }
-                if VECTORS > 1 {
+                if ROWS <= 2 {
+                    for v in 0..VECTORS {
+                        prefetch(b.wrapping_add(STREAM_AHEAD + v * lanes));
+                    }
+                } else if VECTORS > 1 {
                     prefetch(ahead);
                     ahead = ahead.wrapping_add(ROWS);
                 }
@@ -203,11 +252,7 @@ impl Product {
             for r in 0..ROWS {
                 let to = self.out.offset((row + r) as isize * self.out_row).add(column);
                 for v in 0..VECTORS {
-                    if MASKED {
-                        simd.mask_store_ptr_f32s(mask, to, sums[r][v]);
-                    } else {
-                        to.add(v * lanes).cast::<S::f32s>().write_unaligned(sums[r][v]);
-                    }
+                    store(simd, to.add(v * lanes), masks[v], sums[r][v]);
                 }
             }
         }
@@ -227,17 +272,12 @@ fn opaque(mut value: isize) -> isize {
     value
 }
 
-#[inline(always)]
-unsafe fn load<S: Simd, const MASKED: bool>(simd: S, from: *const f32, mask: MemMask<S::m32s>) -> S::f32s {
-    // SAFETY: the caller vouches for a whole vector, or for the masked lanes.
-    unsafe { if MASKED { simd.mask_load_ptr_f32s(mask, from) } else { from.cast::<S::f32s>().read_unaligned() } }
-}
-
 #[cfg(test)]
 mod tests {
     use ndarray::{Array2, s};
     use proptest::prelude::*;
 
+    use super::super::pairs::pack;
     use super::*;
 
     proptest! {
@@ -262,6 +302,15 @@ mod tests {
                 let start = [Start::Zero, Start::Output, Start::Bias(&bias), Start::OutputAndBias(&bias)][start];
                 matmul(isa, out.slice_mut(s![..rows, ..columns]), start, a, b);
                 prop_assert_eq!(&out, &expected, "{}", isa.name());
+
+                if depth > 0 && depth % 2 == 0 && rows * columns > 0 && transposed == 0 {
+                    let (mut a_pairs, mut b_pairs) = (Array2::zeros((rows, depth / 2)), Array2::zeros((depth / 2, columns)));
+                    pack(isa, a_pairs.as_slice_mut().unwrap(), a.as_slice().unwrap(), depth);
+                    pack(isa, b_pairs.as_slice_mut().unwrap(), b.as_slice().unwrap(), depth * columns);
+                    out.fill(9.0);
+                    matmul_in(Precision::Bf16, isa, out.slice_mut(s![..rows, ..columns]), start, a_pairs.view(), b_pairs.view());
+                    prop_assert_eq!(&out, &expected, "bf16 on {}", isa.name());
+                }
             }
         }
     }

@@ -14,13 +14,19 @@ mod buffer;
 mod domain;
 mod dots;
 mod engine;
+#[cfg(feature = "cuda")]
+mod graph;
 mod lanes;
+mod limit;
 mod matmul;
 mod mode;
+mod pairs;
 mod pointwise;
 mod spectral;
 mod stage;
 mod team;
+
+use std::sync::LazyLock;
 
 use pulp::{Arch, MemMask, Simd};
 
@@ -29,15 +35,23 @@ pub use backprop::Backprop;
 pub use buffer::Buffer;
 pub use domain::{Axis, Geometry};
 pub use engine::{Engine, Network, Spectral};
+#[cfg(feature = "cuda")]
+pub use graph::Graph;
 pub(crate) use lanes::Lanes;
+pub use limit::Limit;
 pub use matmul::{Start, matmul};
+pub use pairs::Precision;
 pub use pointwise::gelu;
 pub use stage::{Stage, StageShape};
 
-/// Runs `body` compiled for the widest vector instructions at hand. It has to be inlined for that.
+/// Runs `body` compiled for these vector instructions, or the widest at hand. It has to be inlined for that.
 macro_rules! vectorised {
     ($body:expr) => {
+        $crate::kernels::vectorised!($crate::kernels::Isa::best(), $body)
+    };
+    ($isa:expr, $body:expr) => {
         $crate::kernels::dispatch(
+            $isa,
             #[inline(always)]
             || $body,
         )
@@ -47,8 +61,8 @@ pub(crate) use vectorised;
 
 /// The bound makes the closure a `FnOnce`. Any other is called through a shim, which is not inlined.
 #[inline(always)]
-pub(crate) fn dispatch<T>(body: impl FnOnce() -> T) -> T {
-    Arch::new().dispatch(body)
+pub(crate) fn dispatch<T>(isa: Isa, body: impl FnOnce() -> T) -> T {
+    isa.arch.dispatch(body)
 }
 
 /// Floats in a cache line.
@@ -78,12 +92,21 @@ impl Isa {
 
     /// The fastest set.
     pub fn best() -> Self {
-        Self::available()[0]
+        static BEST: LazyLock<Isa> = LazyLock::new(|| Isa::available()[0]);
+        *BEST
     }
 
     /// `avx512`, `avx2`, `neon` or `scalar`.
     pub fn name(self) -> &'static str {
         self.name
+    }
+
+    /// Whether it multiplies bf16 by an instruction of its own.
+    pub fn has_bf16(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        return matches!(self.arch, Arch::V4(_)) && std::arch::is_x86_feature_detected!("avx512bf16");
+        #[cfg(not(target_arch = "x86_64"))]
+        false
     }
 }
 
@@ -103,6 +126,30 @@ impl std::str::FromStr for Isa {
 fn first_lanes<S: Simd>(simd: S, lanes: usize) -> MemMask<S::m32s> {
     // Rebuilt from the bare mask, or pulp would emulate masked loads with a call.
     MemMask::new(simd.mask_between_m32s(0, lanes as u32).mask())
+}
+
+/// Reads a whole vector, or the lanes of the mask.
+#[inline(always)]
+unsafe fn load<S: Simd>(simd: S, from: *const f32, mask: Option<MemMask<S::m32s>>) -> S::f32s {
+    // SAFETY: the caller vouches for those lanes.
+    unsafe {
+        match mask {
+            Some(mask) => simd.mask_load_ptr_f32s(mask, from),
+            None => from.cast::<S::f32s>().read_unaligned(),
+        }
+    }
+}
+
+/// Writes a whole vector, or the lanes of the mask.
+#[inline(always)]
+unsafe fn store<S: Simd>(simd: S, to: *mut f32, mask: Option<MemMask<S::m32s>>, values: S::f32s) {
+    // SAFETY: the caller vouches for those lanes.
+    unsafe {
+        match mask {
+            Some(mask) => simd.mask_store_ptr_f32s(mask, to, values),
+            None => to.cast::<S::f32s>().write_unaligned(values),
+        }
+    }
 }
 
 /// Asks for the cache line at `address`, which need not be valid.

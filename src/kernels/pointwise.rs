@@ -1,15 +1,27 @@
 //! Kernels that touch each value once.
 
-use pulp::{Simd, WithSimd};
+use pulp::{MemMask, Simd, WithSimd};
 
-use super::Isa;
+use super::{Isa, Precision, first_lanes, load, store, vectorised};
 
-/// Beyond this the normal distribution function is 0 or 1 in f32.
-const TAIL: f32 = 5.4;
+/// Φ(x) = 1/2 + x P(x²) / Q(x²), a minimax fit. Highest power first.
+#[derive(Clone, Copy)]
+struct Fit<const P: usize, const Q: usize> {
+    /// Beyond this, Φ is taken as constant.
+    tail: f32,
+    p: [f32; P],
+    q: [f32; Q],
+}
 
-// Φ(x) = 1/2 + x P(x²) / Q(x²): a minimax fit on |x| ≤ TAIL, within 9e-8. Highest power first.
-const P: [f32; 5] = [6.762_473_7e-6, 3.730_876_8e-4, 5.906_225e-3, 5.489_858_6e-2, 0.398_941_73];
-const Q: [f32; 6] = [5.633_735_3e-7, 1.338_758_3e-4, 3.046_559_6e-3, 4.053_246e-2, 0.304_267_94, 1.0];
+/// Within 9e-8.
+const EXACT: Fit<5, 6> = Fit {
+    tail: 5.4,
+    p: [6.762_473_7e-6, 3.730_876_8e-4, 5.906_225e-3, 5.489_858_6e-2, 0.398_941_73],
+    q: [5.633_735_3e-7, 1.338_758_3e-4, 3.046_559_6e-3, 4.053_246e-2, 0.304_267_94, 1.0],
+};
+/// Within 1.7e-4, a tenth of what rounding to bf16 does.
+const ROUGH: Fit<3, 3> =
+    Fit { tail: 3.8, p: [3.427_945_6e-3, 0.123_173_24, 0.398_142], q: [6.813_861e-2, 0.468_401_98, 1.0] };
 
 #[inline(always)]
 fn polynomial<S: Simd, const N: usize>(simd: S, coefficients: &[f32; N], x: S::f32s) -> S::f32s {
@@ -32,31 +44,33 @@ const fn weighted<const N: usize>(mut coefficients: [f32; N], lowest: usize) -> 
 
 /// `x` kept above the lower tail, and between both tails.
 #[inline(always)]
-fn limited<S: Simd>(simd: S, x: S::f32s) -> (S::f32s, S::f32s) {
+fn limited<S: Simd>(simd: S, tail: f32, x: S::f32s) -> (S::f32s, S::f32s) {
     // Not `max`, which on some processors would turn a NaN into a plausible number.
-    let floor = simd.splat_f32s(-TAIL);
+    let floor = simd.splat_f32s(-tail);
     let floored = simd.select_f32s(simd.less_than_f32s(x, floor), floor, x);
-    (floored, simd.min_f32s(simd.splat_f32s(TAIL), floored))
+    (floored, simd.min_f32s(simd.splat_f32s(tail), floored))
 }
 
 #[inline(always)]
-fn gelu_lanes<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let (floored, clamped) = limited(simd, x);
+fn gelu_lanes<S: Simd, const P: usize, const Q: usize>(simd: S, fit: Fit<P, Q>, x: S::f32s) -> S::f32s {
+    let (floored, clamped) = limited(simd, fit.tail, x);
     let square = simd.mul_f32s(clamped, clamped);
-    let ratio = simd.div_f32s(polynomial(simd, &P, square), polynomial(simd, &Q, square));
+    let ratio = simd.div_f32s(polynomial(simd, &fit.p, square), polynomial(simd, &fit.q, square));
     simd.mul_f32s(floored, simd.mul_add_e_f32s(clamped, ratio, simd.splat_f32s(0.5)))
 }
 
 /// GELU, and its slope Φ + x Φ', with Φ' from the same fit.
 #[inline(always)]
 fn gelu_and_slope_lanes<S: Simd>(simd: S, x: S::f32s) -> (S::f32s, S::f32s) {
-    let (floored, clamped) = limited(simd, x);
+    let (floored, clamped) = limited(simd, EXACT.tail, x);
     let square = simd.mul_f32s(clamped, clamped);
-    let inverse = simd.div_f32s(simd.splat_f32s(1.0), polynomial(simd, &Q, square));
-    let ratio = simd.mul_f32s(polynomial(simd, &P, square), inverse);
+    let inverse = simd.div_f32s(simd.splat_f32s(1.0), polynomial(simd, &EXACT.q, square));
+    let ratio = simd.mul_f32s(polynomial(simd, &EXACT.p, square), inverse);
     let distribution = simd.mul_add_e_f32s(clamped, ratio, simd.splat_f32s(0.5));
-    let (above, below) =
-        (polynomial(simd, &const { weighted(P, 1) }, square), polynomial(simd, &const { weighted(Q, 0) }, square));
+    let (above, below) = (
+        polynomial(simd, &const { weighted(EXACT.p, 1) }, square),
+        polynomial(simd, &const { weighted(EXACT.q, 0) }, square),
+    );
     let density = simd.mul_f32s(simd.negate_mul_add_e_f32s(ratio, below, above), inverse);
     (simd.mul_f32s(floored, distribution), simd.mul_add_e_f32s(clamped, density, distribution))
 }
@@ -86,26 +100,29 @@ pub(super) fn gelu_with_slope(isa: Isa, values: &mut [f32], slopes: &mut [f32]) 
 }
 
 /// Replaces each `x` by `x Φ(x)`, the erf form of GELU.
-pub fn gelu(isa: Isa, values: &mut [f32]) {
-    struct Gelu<'a>(&'a mut [f32]);
+pub fn gelu(isa: Isa, precision: Precision, values: &mut [f32]) {
+    struct Gelu<'a, const P: usize, const Q: usize>(&'a mut [f32], Fit<P, Q>);
 
-    impl WithSimd for Gelu<'_> {
+    impl<const P: usize, const Q: usize> WithSimd for Gelu<'_, P, Q> {
         type Output = ();
 
         #[inline(always)]
         fn with_simd<S: Simd>(self, simd: S) {
             let (vectors, tail) = S::as_mut_simd_f32s(self.0);
             for x in vectors {
-                *x = gelu_lanes(simd, *x);
+                *x = gelu_lanes(simd, self.1, *x);
             }
             if !tail.is_empty() {
-                let result = gelu_lanes(simd, simd.partial_load_f32s(tail));
+                let result = gelu_lanes(simd, self.1, simd.partial_load_f32s(tail));
                 simd.partial_store_f32s(tail, result);
             }
         }
     }
 
-    isa.arch.dispatch(Gelu(values));
+    match precision {
+        Precision::F32 => isa.arch.dispatch(Gelu(values, EXACT)),
+        Precision::Bf16 => isa.arch.dispatch(Gelu(values, ROUGH)),
+    }
 }
 
 /// Replaces each row and its mirror image by their sum and their difference. A middle row stays.
@@ -126,39 +143,52 @@ impl WithSimd for Fold<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        for (near, far) in self.front.chunks_exact_mut(self.width).zip(self.back.rchunks_exact_mut(self.width)) {
-            let ((near, near_tail), (far, far_tail)) = (S::as_mut_simd_f32s(near), S::as_mut_simd_f32s(far));
-            for (near, far) in near.iter_mut().zip(far) {
-                (*near, *far) = (simd.add_f32s(*near, *far), simd.sub_f32s(*near, *far));
-            }
-            for (near, far) in near_tail.iter_mut().zip(far_tail) {
-                (*near, *far) = (*near + *far, *near - *far);
+        let Self { front, back, width } = self;
+        let (whole, mask) = (width - width % S::F32_LANES, first_lanes(simd, width % S::F32_LANES));
+        let (mut near, mut far) = (front.as_mut_ptr_range(), back.as_mut_ptr_range().end);
+        while !near.is_empty() {
+            // SAFETY: `front` is whole rows, `back` has no fewer, and the mask ends with a row.
+            unsafe {
+                far = far.sub(width);
+                for at in (0..whole).step_by(S::F32_LANES) {
+                    sum_and_difference(simd, near.start.add(at), far.add(at), None);
+                }
+                if whole < width {
+                    sum_and_difference(simd, near.start.add(whole), far.add(whole), Some(mask));
+                }
+                near.start = near.start.add(width);
             }
         }
     }
 }
 
+#[inline(always)]
+unsafe fn sum_and_difference<S: Simd>(simd: S, near: *mut f32, far: *mut f32, mask: Option<MemMask<S::m32s>>) {
+    // SAFETY: the caller vouches for both.
+    unsafe {
+        let (a, b) = (load(simd, near, mask), load(simd, far, mask));
+        store(simd, near, mask, simd.add_f32s(a, b));
+        store(simd, far, mask, simd.sub_f32s(a, b));
+    }
+}
+
 /// `out *= x`.
 pub(super) fn multiply(isa: Isa, out: &mut [f32], x: &[f32]) {
-    isa.arch.dispatch(
-        #[inline(always)]
-        || {
-            for (out, x) in out.iter_mut().zip(x) {
-                *out *= x
-            }
-        },
+    vectorised!(
+        isa,
+        for (out, x) in out.iter_mut().zip(x) {
+            *out *= x
+        }
     );
 }
 
 /// `out += x`.
 pub(super) fn add(isa: Isa, out: &mut [f32], x: &[f32]) {
-    isa.arch.dispatch(
-        #[inline(always)]
-        || {
-            for (out, x) in out.iter_mut().zip(x) {
-                *out += x
-            }
-        },
+    vectorised!(
+        isa,
+        for (out, x) in out.iter_mut().zip(x) {
+            *out += x
+        }
     );
 }
 
@@ -207,13 +237,14 @@ mod tests {
     #[test]
     fn gelu_is_within_rounding_of_the_erf_form() {
         let x: Vec<f32> = (-8000..=8000).map(|step| step as f32 / 1000.0).chain([-1e30, -1e4, 1e4, 1e30]).collect();
-        for isa in Isa::available() {
+        let fits = [(Precision::F32, EXACT.tail, 3e-7), (Precision::Bf16, ROUGH.tail, 1.7e-4)];
+        for (isa, (precision, tail, error)) in Isa::available().into_iter().flat_map(|isa| fits.map(|fit| (isa, fit))) {
             let mut out = x.clone();
-            gelu(isa, &mut out);
+            gelu(isa, precision, &mut out);
             for (&x, &found) in x.iter().zip(&out) {
                 let exact = f64::from(x) * (1.0 + candle_core::cpu::erf::erf_f64(f64::from(x) / 2f64.sqrt())) / 2.0;
-                // Φ is good to a few steps of f32, and x multiplies its error.
-                let allowed = 3e-7 * f64::from(x.max(-TAIL).abs());
+                // x multiplies the error of Φ.
+                let allowed = error * f64::from(x.max(-tail).abs());
                 assert!(
                     (f64::from(found) - exact).abs() <= allowed,
                     "{}: gelu({x}) = {found}, not {exact}",
@@ -242,7 +273,7 @@ mod tests {
     fn gelu_passes_nan_on() {
         for isa in Isa::available() {
             let mut out = [f32::NAN; 19];
-            gelu(isa, &mut out);
+            gelu(isa, Precision::F32, &mut out);
             assert!(out.iter().all(|value| value.is_nan()), "{}", isa.name());
         }
     }

@@ -8,9 +8,11 @@ use ndarray::Axis;
 use num_complex::{Complex32, Complex64};
 
 use super::basis::{matrix, matrix_mut};
-use super::domain::{Bases, Domain};
+use super::domain::{Bases, Domain, Tasks};
+use super::matmul::matmul_in;
 use super::mode::Mode;
-use super::{Buffer, Start, matmul};
+use super::pairs::pack;
+use super::{Buffer, Precision, Start, matmul};
 use crate::error::Result;
 
 /// One column frequency of one convolution.
@@ -20,6 +22,8 @@ pub(super) struct Convolution<'a> {
     pub frequency: usize,
     /// Of all frequencies, as (mode, real or imaginary, input, output): the order that they are read in.
     pub weights: &'a [f32],
+    /// In bf16, each weight's real and imaginary part are a pair.
+    pub precision: Precision,
     pub inputs: usize,
     pub outputs: usize,
 }
@@ -32,9 +36,8 @@ impl<'a> Convolution<'a> {
         let pairs = time.frequencies.iter().flat_map(move |&t| {
             rows.frequencies.iter().map(move |&r| (Mode::new(t, r, reach), Mode::new(t, r + rows.shift, reach)))
         });
-        pairs
-            .zip(self.weights[first * 2 * self.inputs * self.outputs..].chunks_exact(2 * self.inputs * self.outputs))
-            .map(|((from, to), weights)| (from, to, weights))
+        let len = self.precision.floats_for(2 * self.inputs * self.outputs);
+        pairs.zip(self.weights[first * len..].chunks_exact(len)).map(|((from, to), weights)| (from, to, weights))
     }
 
     fn factor(self) -> Complex32 {
@@ -53,6 +56,8 @@ pub(super) struct Mixer {
     spectra: [Buffer; 2],
     /// One mode of each sample, as the real matrix `[re, -im; im, re]`.
     mode: Buffer,
+    /// The same in bf16.
+    pairs: Buffer,
     product: Buffer,
     adjoint_weights: Buffer,
 }
@@ -67,6 +72,7 @@ impl Mixer {
             slabs: Buffer::zeroed(domain.geometry.time.period() * row_reach * 4 * width)?,
             spectra: [spectrum()?, spectrum()?],
             mode: Buffer::zeroed(domain.batch * 4 * width)?,
+            pairs: Buffer::zeroed(domain.batch * 2 * width)?,
             product: Buffer::zeroed(domain.batch * 2 * width)?,
             adjoint_weights: Buffer::zeroed(2 * width * width)?,
         })
@@ -77,42 +83,64 @@ impl Mixer {
         self.time_reach * self.row_reach * 8 * width
     }
 
-    /// Transforms (sample, time, row, complex, channel) `signals`, which it overwrites.
+    /// Transforms (sample, time, row, complex, channel) `signals`, which it overwrites. If passes go by slab, they
+    /// have done the rows.
     pub fn analyse(&mut self, domain: &Domain, bases: &Bases, signals: &mut [f32], width: usize) {
-        let (slab, len) = (self.row_reach * 4 * width, self.spectrum_len(width));
-        let mut signals = signals.chunks_exact_mut(bases.rows.points() * 2 * width);
-        for spectrum in self.spectra[0].chunks_exact_mut(len).take(domain.batch) {
-            let slabs = &mut self.slabs[..bases.time.points() * slab];
-            for (slab, signal) in slabs.chunks_exact_mut(slab).zip(&mut signals) {
-                bases.rows.analyse(domain.isa, signal, matrix_mut(slab, self.row_reach, 4 * width));
-            }
+        let (slab, len) = (domain.slab_len(width), self.spectrum_len(width));
+        let samples = signals.chunks_exact_mut(Self::sample_len(domain, bases, width));
+        for (spectrum, signals) in self.spectra[0].chunks_exact_mut(len).zip(samples).take(domain.batch) {
+            let slabs = if domain.tasks == Tasks::Slabs {
+                signals
+            } else {
+                let signals = signals.chunks_exact_mut(bases.rows.points() * 2 * width);
+                for (slab, signal) in self.slabs.chunks_exact_mut(slab).zip(signals) {
+                    bases.rows.analyse(domain.isa, signal, matrix_mut(slab, self.row_reach, 4 * width));
+                }
+                &mut self.slabs[..bases.time.points() * slab]
+            };
             bases.time.analyse(domain.isa, slabs, matrix_mut(spectrum, self.time_reach, 2 * slab));
         }
     }
 
     /// The transpose of [`Self::analyse`].
     pub fn synthesise(&mut self, domain: &Domain, bases: &Bases, signals: &mut [f32], width: usize) {
-        let (slab, len) = (self.row_reach * 4 * width, self.spectrum_len(width));
-        let mut signals = signals.chunks_exact_mut(bases.rows.points() * 2 * width);
-        for spectrum in self.spectra[0].chunks_exact(len).take(domain.batch) {
-            let slabs = &mut self.slabs[..bases.time.points() * slab];
-            bases.time.synthesise(domain.isa, matrix(spectrum, self.time_reach, 2 * slab), slabs);
-            for (slab, signal) in slabs.chunks_exact(slab).zip(&mut signals) {
+        let (slab, len) = (domain.slab_len(width), self.spectrum_len(width));
+        let samples = signals.chunks_exact_mut(Self::sample_len(domain, bases, width));
+        for (spectrum, signals) in self.spectra[0].chunks_exact(len).zip(samples).take(domain.batch) {
+            let spectrum = matrix(spectrum, self.time_reach, 2 * slab);
+            if domain.tasks == Tasks::Slabs {
+                bases.time.synthesise(domain.isa, spectrum, signals);
+                continue;
+            }
+            bases.time.synthesise(domain.isa, spectrum, &mut self.slabs[..bases.time.points() * slab]);
+            let signals = signals.chunks_exact_mut(bases.rows.points() * 2 * width);
+            for (slab, signal) in self.slabs.chunks_exact(slab).zip(signals) {
                 bases.rows.synthesise(domain.isa, matrix(slab, self.row_reach, 4 * width), signal);
             }
         }
     }
 
+    fn sample_len(domain: &Domain, bases: &Bases, width: usize) -> usize {
+        bases.time.points()
+            * if domain.tasks == Tasks::Slabs { domain.slab_len(width) } else { bases.rows.points() * 2 * width }
+    }
+
     /// Multiplies each mode by its weights. Each mode's matrix goes to `kept`, if that is not empty.
     pub fn mix(&mut self, convolution: Convolution, kept: &mut [f32]) {
-        let (Convolution { domain, inputs, outputs, .. }, factor) = (convolution, convolution.factor());
+        let (Convolution { domain, precision, inputs, outputs, .. }, factor) = (convolution, convolution.factor());
+        let (rows, depth) = (2 * domain.batch, precision.floats_for(2 * inputs));
         let mut kept = kept.chunks_exact_mut(domain.batch * 4 * inputs);
         self.begin_step(domain, outputs);
         for (from, to, weights) in convolution.modes() {
             self.gather(domain, from, factor, inputs);
             kept.next().into_iter().for_each(|kept| kept.copy_from_slice(&self.mode[..kept.len()]));
-            let (a, b) = (matrix(&self.mode, 2 * domain.batch, 2 * inputs), matrix(weights, 2 * inputs, outputs));
-            matmul(domain.isa, matrix_mut(&mut self.product, 2 * domain.batch, outputs), Start::Zero, a, b);
+            let mut mode = &self.mode;
+            if precision == Precision::Bf16 {
+                pack(domain.isa, &mut self.pairs, &mode[..rows * 2 * inputs], 2 * inputs);
+                mode = &self.pairs;
+            }
+            let (a, b) = (matrix(mode, rows, depth), matrix(weights, depth, outputs));
+            matmul_in(precision, domain.isa, matrix_mut(&mut self.product, rows, outputs), Start::Zero, a, b);
             self.scatter(domain, to, Complex32::ONE, outputs);
         }
         self.spectra.swap(0, 1);

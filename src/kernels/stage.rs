@@ -3,12 +3,16 @@
 use ndarray::ArrayView2;
 
 use super::basis::{matrix, matrix_mut};
+use super::matmul::matmul_in;
+use super::pairs::pack;
 use super::pointwise::{Rows, add_products, gelu_with_slope, multiply};
-use super::{Buffer, Isa, Start, gelu, matmul};
+use super::{Buffer, Isa, Precision, Start, gelu, matmul};
 use crate::error::Result;
 
 /// With this few outputs, a stage is faster as dot products than in vectors that are mostly empty.
 const NARROW: usize = 4;
+/// With fewer inputs or outputs, rounding the inputs to bf16 costs more than it saves.
+const FEWEST_PAIRED: (usize, usize) = (16, 32);
 
 /// A linear map of the channels; then perhaps the layer's input times a gate; then perhaps a GELU.
 ///
@@ -34,15 +38,20 @@ impl StageShape {
 
 /// A stage, with its parameters arranged for the forward pass.
 pub struct Stage {
-    pub(super) shape: StageShape,
+    /// What it does.
+    pub shape: StageShape,
     /// The weights are transposed, unless the stage is narrow.
     parameters: Buffer,
+    /// The weights in bf16, if the stage works in that.
+    pairs: Option<Buffer>,
+    gelu: Precision,
 }
 
 impl Stage {
     /// A stage with these parameters.
     pub fn new(shape: StageShape, parameters: &[f32]) -> Result<Self> {
-        let mut stage = Self { shape, parameters: Buffer::zeroed(shape.parameters())? };
+        let mut stage =
+            Self { shape, parameters: Buffer::zeroed(shape.parameters())?, pairs: None, gelu: Precision::F32 };
         stage.load(parameters);
         Ok(stage)
     }
@@ -55,8 +64,24 @@ impl Stage {
         }
     }
 
+    /// Turns to bf16 where that is faster. Measured values are not rounded: their small differences may be all that matters.
+    pub(super) fn round(&mut self, isa: Isa, takes_measurements: bool) -> Result<()> {
+        let StageShape { inputs, outputs, .. } = self.shape;
+        self.gelu = Precision::Bf16;
+        let pays = isa.has_bf16() && inputs >= FEWEST_PAIRED.0 && outputs >= FEWEST_PAIRED.1;
+        if pays && inputs.is_multiple_of(2) && !takes_measurements {
+            let pairs = self.pairs.insert(Buffer::zeroed(inputs / 2 * outputs)?);
+            pack(isa, pairs, &self.parameters, inputs * outputs);
+        }
+        Ok(())
+    }
+
+    pub(super) fn precision(&self) -> Precision {
+        if self.pairs.is_some() { Precision::Bf16 } else { Precision::F32 }
+    }
+
     /// The (input, output) weights, the bias and the gate.
-    fn parts(&self) -> (ArrayView2<'_, f32>, &[f32], &[f32]) {
+    pub fn parts(&self) -> (ArrayView2<'_, f32>, &[f32], &[f32]) {
         let StageShape { inputs, outputs, .. } = self.shape;
         let (weights, rest) = self.parameters.split_at(inputs * outputs);
         let weights = if outputs > NARROW {
@@ -74,6 +99,8 @@ pub(super) struct Tape {
     results: Vec<Buffer>,
     /// The slope of each stage's GELU; empty unless the tape is for going backwards.
     slopes: Vec<Buffer>,
+    /// A stage's input in bf16.
+    pairs: Buffer,
     ones: Vec<f32>,
 }
 
@@ -82,6 +109,8 @@ pub(super) struct Tape {
 pub(super) struct Line<'a> {
     pub points: usize,
     pub input: &'a [f32],
+    /// Whether the input is in bf16 already.
+    pub packed: bool,
     /// Whether [`Tape::convolved`] has been filled, to be added to the first stage.
     pub convolved: bool,
 }
@@ -94,11 +123,12 @@ impl Tape {
         backwards: bool,
     ) -> Result<Self> {
         let width = passes.clone().flatten().map(|stage| stage.shape.outputs).max().unwrap_or(0);
-        let stages = passes.map(Vec::len).max().unwrap_or(0);
+        let stages = passes.clone().map(Vec::len).max().unwrap_or(0);
         let buffers = |count: usize| (0..count).map(|_| Buffer::zeroed(points * width)).collect::<Result<_>>();
         Ok(Self {
             results: buffers(stages)?,
             slopes: buffers(if backwards { stages } else { 0 })?,
+            pairs: Buffer::zeroed(points * passes.flatten().map(|stage| stage.shape.inputs / 2).max().unwrap_or(0))?,
             ones: vec![1.0; points],
         })
     }
@@ -117,13 +147,23 @@ impl Tape {
             len = line.points * outputs;
             let (input, result) = (earlier.last().map_or(line.input, |result| result), &mut later[0][..len]);
             let start = if index == 0 && line.convolved { Start::OutputAndBias(bias) } else { Start::Bias(bias) };
-            matmul(isa, matrix_mut(result, line.points, outputs), start, matrix(input, line.points, inputs), weights);
+            let (a, b) = match &stage.pairs {
+                None => (matrix(input, line.points, inputs), weights),
+                Some(weights) if index == 0 && line.packed => {
+                    (matrix(input, line.points, inputs / 2), matrix(weights, inputs / 2, outputs))
+                }
+                Some(weights) => {
+                    pack(isa, &mut self.pairs, &input[..line.points * inputs], inputs);
+                    (matrix(&self.pairs, line.points, inputs / 2), matrix(weights, inputs / 2, outputs))
+                }
+            };
+            matmul_in(stage.precision(), isa, matrix_mut(result, line.points, outputs), start, a, b);
             if gated {
                 add_products(isa, Rows::Each(result), Rows::Same(gate), &line.input[..len], outputs);
             }
             match (stage.shape.gelu, slopes) {
                 (true, true) => gelu_with_slope(isa, result, &mut self.slopes[index][..len]),
-                (true, false) => gelu(isa, result),
+                (true, false) => gelu(isa, stage.gelu, result),
                 (false, _) => {}
             }
         }

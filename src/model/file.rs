@@ -18,7 +18,7 @@ use crate::error::{Error, InFile, Result, bail};
 use crate::files::write_whole;
 
 /// The version of a model file that needs nothing later.
-pub const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
 /// That of one that is steady, takes logarithms or has a corrector. It is the newest that this wakecast reads.
 const NEWEST_VERSION: u32 = 2;
 const CORRECTOR_PREFIX: &str = "corrector.";
@@ -108,6 +108,21 @@ impl Model {
         index.tensors().into_iter().filter_map(read).collect()
     }
 
+    /// Whether a corrector was saved with it.
+    pub fn has_corrector(&self) -> bool {
+        matches!(&self.store, Store::File { index, .. } if index.tensors().keys().any(|name| name.starts_with(CORRECTOR_PREFIX)))
+    }
+
+    /// The version of its file's format.
+    pub fn format_version(&self) -> u32 {
+        self.version_with(self.has_corrector())
+    }
+
+    fn version_with(&self, has_corrector: bool) -> u32 {
+        let is_plain = !has_corrector && !self.spec.task.steady && self.spec.normaliser.logarithms.is_empty();
+        if is_plain { FORMAT_VERSION } else { NEWEST_VERSION }
+    }
+
     /// The SHA-256 of the file that the model was opened from, as `sha256sum` prints it.
     pub fn sha256(&self) -> Result<Option<String>> {
         let Store::File { path, file, .. } = &self.store else { return Ok(None) };
@@ -152,12 +167,7 @@ impl Model {
     }
 
     fn write(&self, path: &Path, corrector: &BTreeMap<String, Weights>, for_pytorch: bool) -> Result<()> {
-        let format_version =
-            if corrector.is_empty() && !self.spec.task.steady && self.spec.normaliser.logarithms.is_empty() {
-                FORMAT_VERSION
-            } else {
-                NEWEST_VERSION
-            };
+        let format_version = self.version_with(!corrector.is_empty());
         let description = serde_json::to_string(&Versioned { format_version, content: &self.spec }).in_file(path)?;
         let (blueprint, tensors) = (self.spec.blueprint(), self.spec.tensors());
         let values = tensors.iter().map(|(name, _)| self.tensor(name)).collect::<Result<Vec<_>>>()?;

@@ -1,79 +1,20 @@
 //! A loaded model, from physical units to physical units.
 
+use std::time::{Duration, Instant};
+
 use candle_core::{Device, Module, Tensor};
 use ndarray::{ArrayView4, ArrayViewMut4, Axis, s};
 
-use super::{Model, Parameters, Scale, Spec, fuse};
-use crate::error::{Error, Result, bail};
+use super::audit::{Audit, Rounding};
+use super::folded::Folded;
+use super::{Backend, Model, Parameters, Scale, Spec, fuse};
+use crate::error::{Result, bail};
 use crate::frame::Clip;
-use crate::kernels::{Engine, Isa, vectorised};
-
-/// Where the user wants a model to run.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum DeviceChoice {
-    /// A CUDA GPU if there is one, otherwise the CPU.
-    #[default]
-    Auto,
-    /// The CPU.
-    Cpu,
-    /// The first CUDA GPU.
-    Cuda,
-}
-
-impl DeviceChoice {
-    /// Opens the device.
-    pub fn open(self) -> Result<Device> {
-        match self {
-            Self::Cpu => Ok(Device::Cpu),
-            Self::Auto => Ok(Device::new_cuda(0).unwrap_or(Device::Cpu)),
-            Self::Cuda if cfg!(feature = "cuda") => {
-                Device::new_cuda(0).map_err(|cause| Error::Unavailable(format!("no CUDA GPU can be opened: {cause}")))
-            }
-            Self::Cuda => Err(Error::Unavailable(
-                "this wakecast was built without CUDA: use `--device cpu`, or build with `--features cuda`".into(),
-            )),
-        }
-    }
-}
-
-/// How a model is evaluated.
-#[derive(Debug, Clone)]
-pub enum Backend {
-    /// The fused CPU path, on all threads of the current rayon pool.
-    Fused(Isa),
-    /// The plain candle network.
-    Plain(Device),
-}
-
-impl Backend {
-    /// The fastest way on `device`.
-    pub fn fastest_on(device: Device) -> Self {
-        if device.is_cpu() { Self::Fused(Isa::best()) } else { Self::Plain(device) }
-    }
-
-    /// This, or the plain network on the CPU if that is all that there is for such a model.
-    pub fn suited_to(&self, spec: &Spec) -> Self {
-        if matches!(self, Self::Fused(_)) && spec.blueprint().is_none() {
-            Self::Plain(Device::Cpu)
-        } else {
-            self.clone()
-        }
-    }
-}
-
-impl std::fmt::Display for Backend {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Fused(isa) => write!(f, "cpu (fused, {}, {} threads)", isa.name(), rayon::current_num_threads()),
-            Self::Plain(Device::Cpu) => write!(f, "cpu (plain candle)"),
-            Self::Plain(_) => write!(f, "cuda (plain candle)"),
-        }
-    }
-}
+use crate::kernels::{Engine, Limit, Precision, vectorised};
 
 enum Network {
     Fused(Box<Engine>),
-    Plain(Box<dyn Module + Send>, Device),
+    Candle(Box<dyn Module + Send>, Device),
 }
 
 /// A model that is ready to forecast.
@@ -84,6 +25,7 @@ pub struct Forecaster {
     window: Clip,
     /// For each input, the output that feeds it in later rounds.
     feedback: Vec<Option<usize>>,
+    audit: Audit,
 }
 
 impl Forecaster {
@@ -91,15 +33,47 @@ impl Forecaster {
     pub fn new(model: &Model, backend: &Backend) -> Result<Self> {
         let spec = model.spec().clone();
         let network = match &backend.suited_to(&spec) {
-            Backend::Fused(isa) => Network::Fused(Box::new(fuse::engine(model, *isa)?)),
-            Backend::Plain(device) => Network::Plain(
+            &Backend::Fused(isa, precision) => {
+                let (geometry, network) = fuse::fold(model, precision)?;
+                Network::Fused(Box::new(Engine::new(isa, precision, geometry, network)?))
+            }
+            Backend::Folded(device) => Network::folded(model, device)?,
+            Backend::Plain(device) => Network::Candle(
                 spec.architecture.family().network(&spec.task, &Parameters::stored(model, device)?)?,
                 device.clone(),
             ),
         };
         let task = &spec.task;
         let feedback = task.inputs.iter().map(|input| task.outputs.iter().position(|output| output == input)).collect();
-        Ok(Self { network, window: task.grid.clip(task.window, task.inputs.len()), feedback, spec })
+        Ok(Self {
+            network,
+            window: task.grid.clip(task.window, task.inputs.len()),
+            feedback,
+            spec,
+            audit: Audit::default(),
+        })
+    }
+
+    /// The same for real data: in bf16, some of the first windows are forecast in f32 too, for [`Self::rounding`].
+    pub fn audited(model: &Model, backend: &Backend) -> Result<Self> {
+        let mut forecaster = Self::new(model, backend)?;
+        if let Backend::Fused(isa, Precision::Bf16) = backend.suited_to(model.spec()) {
+            forecaster.audit = Audit::against(Self::new(model, &Backend::Fused(isa, Precision::F32))?);
+        }
+        Ok(forecaster)
+    }
+
+    /// What bf16 has changed in the windows that were compared, once there are any.
+    pub fn rounding(&self) -> Option<Rounding> {
+        self.audit.rounding()
+    }
+
+    /// Measures what this machine could do at best, if the network is on the fused path.
+    pub fn limit(&self) -> Result<Option<Limit>> {
+        match &self.network {
+            Network::Fused(engine) => engine.limit().map(Some),
+            Network::Candle(..) => Ok(None),
+        }
     }
 
     /// The model's description.
@@ -110,6 +84,20 @@ impl Forecaster {
     /// Forecasts from `window`, in which missing values are NaN. `forecast` holds a whole number of
     /// horizons: in each further round the outputs feed back, and the other inputs are held.
     pub fn forecast(&mut self, window: ArrayView4<f32>, forecast: &mut Clip) -> Result<()> {
+        self.run(window, forecast)?;
+        self.audit.compare(window, forecast)
+    }
+
+    /// Runs twice on zeros, so that any fault shows and all memory is touched. Returns the second run's time.
+    pub fn warm_up(&mut self, leads: usize) -> Result<Duration> {
+        let (window, mut clip) =
+            (Clip::zeros(self.window.dim()), self.spec.task.grid.clip(leads, self.spec.task.outputs.len()));
+        self.run(window.view(), &mut clip)?;
+        let start = Instant::now();
+        self.run(window.view(), &mut clip).map(|()| start.elapsed())
+    }
+
+    fn run(&mut self, window: ArrayView4<f32>, forecast: &mut Clip) -> Result<()> {
         let Spec { task, normaliser, .. } = &self.spec;
         let (leads, outputs, rows, columns) = forecast.dim();
         let fits = leads.is_multiple_of(task.horizon)
@@ -147,11 +135,25 @@ impl Forecaster {
 }
 
 impl Network {
+    fn folded(model: &Model, device: &Device) -> Result<Self> {
+        let (geometry, network) = fuse::fold(model, Precision::F32)?;
+        #[cfg(feature = "cuda")]
+        if device.is_cuda() {
+            use crate::kernels::Graph;
+            let (task, device) = (&model.spec().task, Graph::device()?);
+            let shape = (1, task.window, task.inputs.len(), task.grid.rows, task.grid.columns);
+            let input = Tensor::zeros(shape, candle_core::DType::F32, &device)?;
+            let graph = Graph::capture(Box::new(Folded::new(geometry, network, &device)?), input)?;
+            return Ok(Self::Candle(Box::new(graph), device));
+        }
+        Ok(Self::Candle(Box::new(Folded::new(geometry, network, device)?), device.clone()))
+    }
+
     fn forward(&mut self, window: &Clip, forecast: ArrayViewMut4<f32>) -> Result<()> {
         let (values, forecast) = window.as_slice().zip(forecast.into_slice()).expect("clips are contiguous");
         match self {
             Self::Fused(engine) => engine.run(values, forecast),
-            Self::Plain(network, device) => {
+            Self::Candle(network, device) => {
                 let window = Tensor::from_slice(values, window.shape(), device)?;
                 forecast.copy_from_slice(&network.forward(&window.unsqueeze(0)?)?.flatten_all()?.to_vec1()?);
             }

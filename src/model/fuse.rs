@@ -1,7 +1,7 @@
-//! A network with its linear steps folded into each other, for the fused engine.
+//! A network with its linear steps folded into each other, for the fused engine and for GPUs.
 //!
 //! Batch norm goes into the weights before it. A linear lift goes into the first layer, which then
-//! works on the few input features. A layer's sum that has no GELU goes into the stage after it.
+//! works on the few input features. A layer's sum that has no GELU goes into the stage after it, if that saves work.
 
 use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, Axis, concatenate};
 use rayon::prelude::*;
@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::Model;
 use super::blueprint::{Dense, scale_outputs};
 use crate::error::Result;
-use crate::kernels::{Buffer, Engine, Isa, Network, Spectral, Stage, StageShape, Start, matmul};
+use crate::kernels::{Buffer, Geometry, Isa, Network, Precision, Spectral, Stage, StageShape, Start, matmul};
 
 /// A stage as `x · weights + bias`. Products of weights are formed in f64, and rounded once.
 struct Affine {
@@ -47,14 +47,16 @@ impl Affine {
     }
 }
 
-pub(super) fn engine(model: &Model, isa: Isa) -> Result<Engine> {
-    let blueprint = model.spec().blueprint().expect("only an FNO is fused");
+/// `precision` is that of the spectral weights.
+pub(super) fn fold(model: &Model, precision: Precision) -> Result<(Geometry, Network)> {
+    let (blueprint, isa) = (model.spec().blueprint().expect("only an FNO is folded"), Isa::best());
     let read = |stages: &Vec<Dense>| stages.iter().map(|dense| Affine::read(model, dense)).collect::<Result<Vec<_>>>();
     let mut passes = blueprint.passes.iter().map(read).collect::<Result<Vec<_>>>()?;
     let (width, mut convolutions) = (blueprint.width, Vec::new());
+    let frequencies = blueprint.geometry.columns.frequencies.len();
     for layer in 0..blueprint.convolutions.len() {
         let weights = Buffer::zeroed(blueprint.spectral_shape().iter().product())?;
-        let mut spectral = Spectral { weights, inputs: width, outputs: width, then: None };
+        let mut spectral = Spectral { weights, precision: Precision::F32, inputs: width, outputs: width, then: None };
         blueprint.read_spectral(model, layer, &mut spectral.weights)?;
         let (earlier, later) = passes.split_at_mut(layer + 1);
         let (lift, stages) = (&mut earlier[0], &mut later[0]);
@@ -76,17 +78,21 @@ pub(super) fn engine(model: &Model, isa: Isa) -> Result<Engine> {
             spectral = lifted(isa, &map.mapv(|value| value as f32), &spectral)?;
             lift.clear();
         }
-        if stages.len() > 1 && stages[0].is_linear() {
+        // The inverse transform then has the next stage's width. It takes about 1.5 products a column frequency.
+        let pays = |next: &Affine| 3 * frequencies * next.weights.ncols().saturating_sub(width) <= 2 * width * width;
+        if stages[0].is_linear() && stages.get(1).is_some_and(pays) {
             let (sum, next) = (stages.remove(0), &mut stages[0]);
             spectral.then =
                 Some(Buffer::from_slice(&next.weights.iter().map(|&value| value as f32).collect::<Vec<_>>())?);
             next.bias += &sum.bias.dot(&next.weights);
             next.weights = sum.weights.dot(&next.weights);
         }
-        convolutions.push(spectral);
+        // Where the lift is folded in, the modes are those of measured values.
+        let is_rounded = precision == Precision::Bf16 && !(layer == 0 && passes[0].is_empty());
+        convolutions.push(if is_rounded { spectral.rounded(isa)? } else { spectral });
     }
     let passes = passes.iter().map(|stages| stages.iter().map(Affine::stage).collect()).collect::<Result<_>>()?;
-    Engine::new(isa, blueprint.geometry, Network { passes, convolutions })
+    Ok((blueprint.geometry, Network { passes, convolutions }))
 }
 
 /// The convolution that equals `lift` followed by `spectral`.
@@ -100,5 +106,5 @@ fn lifted(isa: Isa, lift: &Array2<f32>, spectral: &Spectral) -> Result<Spectral>
             matmul(isa, out, Start::Zero, lift.view(), matrix);
         },
     );
-    Ok(Spectral { weights, inputs: features, outputs: width, then: None })
+    Ok(Spectral { weights, precision: Precision::F32, inputs: features, outputs: width, then: None })
 }

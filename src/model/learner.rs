@@ -39,8 +39,8 @@ pub trait Learner {
 /// Starts training from `model`, with `batch` samples at a time.
 pub fn learner(model: &Model, backend: &Backend, batch: usize) -> Result<Box<dyn Learner>> {
     Ok(match &backend.suited_to(model.spec()) {
-        Backend::Fused(isa) => Box::new(Fused::new(model, *isa, batch)?),
-        Backend::Plain(device) => Box::new(Plain::new(model, device, batch)?),
+        Backend::Fused(isa, _) => Box::new(Fused::new(model, *isa, batch)?),
+        Backend::Plain(device) | Backend::Folded(device) => Box::new(Plain::new(model, device, batch)?),
     })
 }
 

@@ -35,9 +35,8 @@ impl Parameters {
     /// With each batch norm moved into the weights before it. Training keeps its statistics as they
     /// are, so that no batch, however small or odd, can spoil them.
     pub(super) fn for_training(model: &Model, device: &Device) -> Result<Self> {
-        let (Some(blueprint), mut values) = (model.spec().blueprint(), read(model)?) else {
-            return Self::stored(model, device);
-        };
+        let Some(blueprint) = model.spec().blueprint() else { return Self::stored(model, device) };
+        let mut values = read(model)?;
         for (layer, dense) in blueprint.layers() {
             let (Some(name), Some(norm)) = (&dense.norm, dense.read_norm(model)?) else { continue };
             rescale(&mut values, (layer, dense), &norm);

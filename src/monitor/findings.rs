@@ -6,6 +6,7 @@ use super::RivalErrors;
 use crate::adapt::AdaptedErrors;
 use crate::frame::SequenceCounts;
 use crate::metrics::{Breakdown, Errors, Report};
+use crate::model::Rounding;
 
 /// What became of the windows that are not among the complete ones, and of unusable frames.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -37,6 +38,9 @@ pub struct Findings {
     pub recent: Breakdown,
     /// Over the frames that did arrive for incomplete windows.
     pub incomplete: Errors,
+    /// What rounding has changed, if the model ran in bf16.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bf16: Option<Rounding>,
     /// The other windows.
     #[serde(flatten)]
     pub counts: WindowCounts,

@@ -27,7 +27,7 @@ use crate::drift::Quality;
 use crate::error::{Result, bail};
 use crate::frame::{Clip, Field, SequenceCounts};
 use crate::metrics::{Breakdown, Errors, Scorer, Scoring, Sums};
-use crate::model::{Model, Task};
+use crate::model::{Model, Rounding, Task};
 use crate::wire::{BadMessage, Message};
 use adapting::Adapting;
 pub use binding::{Binding, Feed, adapt_stored};
@@ -107,6 +107,7 @@ pub struct Monitor {
     incomplete: Sums,
     counts: WindowCounts,
     windows: u64,
+    rounding: Option<Rounding>,
 }
 
 /// Refuses settings under which `copies` of each open forecast would be too much.
@@ -165,6 +166,7 @@ impl Monitor {
             incomplete: Sums::default(),
             counts: WindowCounts::default(),
             windows: 0,
+            rounding: None,
         })
     }
 
@@ -220,16 +222,26 @@ impl Monitor {
 
     /// Takes a frame and the values of its stream's sensors, unless it has the wrong shape.
     pub fn push(&mut self, message: Message, sensors: &[f32]) -> Result<(), BadMessage> {
+        self.push_with(message, sensors, |_| {})
+    }
+
+    /// The same. `hurry` is called before the windows that a frame completes are scored, and may start the model.
+    pub fn push_with(
+        &mut self,
+        message: Message,
+        sensors: &[f32],
+        hurry: impl FnMut(&mut Self),
+    ) -> Result<(), BadMessage> {
         self.feeder.push(message, sensors)?;
         self.drought.0 += 1;
-        self.take_ordered();
+        self.take_ordered(hurry);
         Ok(())
     }
 
     /// Says that no more frames will come. Windows that wait for the model still get their forecast.
     pub fn end_of_stream(&mut self) {
         self.feeder.flush();
-        self.take_ordered();
+        self.take_ordered(|_| {});
         self.pending.iter_mut().for_each(|window| window.closed = true);
         self.settle();
     }
@@ -324,6 +336,7 @@ impl Monitor {
             adapted: self.adapted().map(|[all, _]| all),
             recent: self.scorer.recent(),
             incomplete: self.incomplete.errors(),
+            bf16: self.rounding,
             counts,
             sequence,
         }

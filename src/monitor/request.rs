@@ -8,7 +8,7 @@ use super::{Binding, Feed, Frame};
 use crate::frame::{Clip, LARGEST_VALUE};
 use crate::kernels::vectorised;
 use crate::metrics::largest_magnitude;
-use crate::model::Forecaster;
+use crate::model::{Forecaster, Rounding};
 
 /// A window to forecast.
 pub struct Request {
@@ -30,6 +30,8 @@ pub struct Forecast {
     pub frame: i64,
     /// Every output at every lead, or why the model gave none.
     pub clip: Result<Arc<Clip>, String>,
+    /// What bf16 has changed in the forecasts so far, if the model runs in that.
+    pub rounding: Option<Rounding>,
     pub(super) others: Others,
 }
 
@@ -70,7 +72,7 @@ impl Request {
     /// Has `forecast(first frame, clip)` fill in the answer.
     pub fn answer(self, forecast: impl FnOnce(i64, &mut Clip) -> crate::Result<()>) -> Forecast {
         let clip = filled(self.clip, |clip| forecast(self.frame, clip));
-        Forecast { id: self.id, frame: self.frame, clip, others: Others::default() }
+        Forecast { id: self.id, frame: self.frame, clip, rounding: None, others: Others::default() }
     }
 }
 
@@ -117,7 +119,8 @@ impl Responder {
         let (tuned, shadow) =
             (self.serving.as_mut().and_then(run), self.shadow.as_mut().filter(|_| request.is_lesson).map(run));
         let others = Others { swaps: self.swaps, tuned, shadow };
-        Forecast { others, ..request.answer(|_, clip| self.frozen.forecast(window, clip)) }
+        let forecast = request.answer(|_, clip| self.frozen.forecast(window, clip));
+        Forecast { others, rounding: self.frozen.rounding(), ..forecast }
     }
 }
 

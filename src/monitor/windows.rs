@@ -48,7 +48,12 @@ impl Monitor {
 
     /// Takes the model's answer, hands what is made of it to `publish`, and scores it against the frames that have
     /// arrived already.
-    pub fn finish_with(&mut self, Forecast { id, frame, clip, others }: Forecast, publish: impl FnOnce(Published)) {
+    pub fn finish_with(
+        &mut self,
+        Forecast { id, frame, clip, rounding, others }: Forecast,
+        publish: impl FnOnce(Published),
+    ) {
+        self.rounding = rounding;
         let Some(index) = self.pending.iter().position(|window| window.id == id) else { return };
         if let Ok(forecast) = clip {
             let pending = &mut self.pending[index];
@@ -86,9 +91,11 @@ impl Monitor {
         self.adapting.iter_mut().for_each(|adapting| adapting.learn_until(tick));
     }
 
-    pub(super) fn take_ordered(&mut self) {
+    pub(super) fn take_ordered(&mut self, mut hurry: impl FnMut(&mut Self)) {
         while let Some(frame) = self.feeder.pop() {
             self.take(frame);
+            hurry(self);
+            self.settle();
         }
     }
 
@@ -117,7 +124,6 @@ impl Monitor {
         if let Some(field) = field {
             self.extend_stretch(number, field);
         }
-        self.settle();
     }
 
     pub(super) fn break_stretch(&mut self) {

@@ -13,7 +13,6 @@ use serde_json::Value;
 use wakecast::adapt::Options;
 use wakecast::formats::Stream;
 use wakecast::frame::Clip;
-use wakecast::kernels::Isa;
 use wakecast::model::{Backend, Forecaster, Model};
 use wakecast::monitor::{Binding, Monitor, Responder, Settings};
 use wakecast::wire::Message;
@@ -44,7 +43,7 @@ fn published(
         Monitor::new(task, &Settings { stride, rounds: 2, probes: Vec::new() }, binding.unwrap()).unwrap();
     monitor.adapt(model, Options::default()).unwrap();
     let (mut responder, mut all) =
-        (Responder::new(Forecaster::new(model, &Backend::Fused(Isa::best())).unwrap()), Vec::new());
+        (Responder::new(Forecaster::new(model, &Backend::fastest_on(candle_core::Device::Cpu)).unwrap()), Vec::new());
     let mut catch_up = |monitor: &mut Monitor| {
         while let Some(request) = monitor.next_request() {
             monitor.finish_with(responder.answer(request), |out| {

@@ -5,7 +5,7 @@ use candle_core::Device;
 use ndarray::s;
 use proptest::prelude::*;
 use wakecast::frame::{Clip, Grid};
-use wakecast::kernels::Isa;
+use wakecast::kernels::{Isa, Precision};
 use wakecast::model::{Architecture, Backend, Forecaster, Model, NeuralOperatorFno, RealPdeFno, Task};
 
 use crate::support::*;
@@ -71,15 +71,21 @@ fn assert_paths_agree(model: &Model, threads: usize) {
     let plain = forecast(model, &Backend::Plain(Device::Cpu), &window).into_dyn();
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
     for isa in Isa::available() {
-        let fused = pool.install(|| forecast(model, &Backend::Fused(isa), &window));
+        let fused = pool.install(|| forecast(model, &Backend::Fused(isa, Precision::F32), &window));
         let error = relative_l2(&fused.into_dyn(), &plain);
         assert!(error < 1e-5, "{}: {error}", isa.name());
+        // Each of up to twenty roundings is 0.2 %, and an output of a few values may be small by chance.
+        let rounded = pool.install(|| forecast(model, &Backend::Fused(isa, Precision::Bf16), &window));
+        let error = relative_l2(&rounded.into_dyn(), &plain);
+        assert!(error < 2e-2, "bf16 on {}: {error}", isa.name());
     }
+    let error = relative_l2(&forecast(model, &Backend::Folded(Device::Cpu), &window).into_dyn(), &plain);
+    assert!(error < 1e-5, "folded: {error}");
 }
 
 prop_compose! {
     fn any_task()(
-        window in 1..5usize, frames_per_step in 1..3usize, rows in 1..14usize, columns in 1..20usize, inputs in 1..5usize, outputs in 1..7usize,
+        window in 1..7usize, frames_per_step in 1..3usize, rows in 1..14usize, columns in 1..20usize, inputs in 1..5usize, outputs in 1..7usize,
     ) -> Task {
         let channels = |count: usize| (0..count).map(|index| format!("c{index}")).collect();
         let grid = Grid { rows, columns };
@@ -89,7 +95,7 @@ prop_compose! {
 
 prop_compose! {
     pub fn any_model()(
-        task in any_task(), modes in (1..7usize, 1..12usize, 1..9usize), width in 1..36usize, layers in 1..4usize,
+        task in any_task(), modes in (1..7usize, 1..12usize, 1..9usize), width in 1..70usize, layers in 1..4usize,
         hidden in (1..70usize, 1..20usize, 1..40usize), padding in (0.0..0.3, 0.0..0.3), three_d: bool, shifts_odd_rows: bool,
     ) -> (Architecture, Task) {
         let (projection, mlp, lifting) = hidden;
@@ -108,7 +114,7 @@ proptest! {
     #![proptest_config(seeded(96))]
 
     #[test]
-    fn the_fused_path_equals_the_plain_network((architecture, task) in any_model(), threads in 1..4usize, seed: u64) {
+    fn every_path_equals_the_plain_network((architecture, task) in any_model(), threads in 1..4usize, seed: u64) {
         assert_paths_agree(&random_model(architecture, task, seed), threads);
     }
 }
@@ -120,7 +126,7 @@ fn missing_values_enter_as_in_training() {
     let with_hole = |value| {
         let mut window = Clip::ones((3, 3, 24, 24));
         window.slice_mut(s![.., .., 2..22, 2..22]).fill(value);
-        forecast(&model, &Backend::Fused(Isa::best()), &window)
+        forecast(&model, &Backend::fastest_on(Device::Cpu), &window)
     };
     assert_eq!(with_hole(f32::NAN), with_hole(0.0));
 }
@@ -144,10 +150,35 @@ fn predict_takes_the_measured_channels_alone_and_names_a_wrong_shape() {
 }
 
 #[test]
+fn bf16_reports_its_difference_from_f32_on_the_data_and_needs_its_own_baseline() {
+    let lab = Lab::new();
+    lab.write_frames("one.npy", 0..3);
+    assert!(lab.json("predict model.safetensors one.npy -o exact.npy --device cpu")["bf16"].is_null());
+    let reported = &lab.json("predict model.safetensors one.npy -o rounded.npy --device cpu --precision BF16")["bf16"];
+    let difference = read_npy(lab.path("exact.npy")) - read_npy(lab.path("rounded.npy"));
+    let measured = difference.slice(s![.., .., .., ..2]).pow2().mean().unwrap().sqrt();
+    assert!(measured > 0.0 && (reported["rmse"].as_f64().unwrap() / f64::from(measured) - 1.0).abs() < 1e-4);
+    lab.refuses("predict model.safetensors one.npy -o c.npy --precision bf16 --plain", &["fused CPU path"]);
+
+    lab.write_frames("data.npy", 0..900);
+    let rig = "model = 'model.safetensors'\n[[source]]\nkind = 'file'\npath = 'data.npy'";
+    lab.write("rig.toml", format!("precision = 'bf16'\n{rig}"));
+    let offline = lab.json("eval model.safetensors data.npy --device cpu --precision bf16");
+    assert_eq!(offline["bf16"]["windows"], 7);
+    assert_eq!(lab.json("run rig.toml --device cpu")["bf16"], offline["bf16"]);
+    assert!(lab.text("run rig.toml --device cpu").contains("bf16 differs from f32 by 0."));
+
+    lab.text("calibrate rig.toml data.npy -o usual.json --device cpu");
+    lab.write("rig.toml", format!("baseline = 'usual.json'\n{rig}"));
+    lab.refuses("check rig.toml", &["usual.json", "`precision` bf16, and now it is f32"]);
+}
+
+#[test]
 fn bench_says_where_it_ran_and_what_it_can_follow() {
     let timings = Lab::new().json("bench model.safetensors --seconds 0.01 --device cpu");
     assert!(timings["device"].as_str().unwrap().contains(Isa::best().name()));
     assert!(timings["follows_hz"].as_f64().unwrap() < 3e3 / timings["median_ms"].as_f64().unwrap());
+    assert!(timings["share_of_limit"].as_f64().unwrap() > 0.0);
 }
 
 #[cfg(not(feature = "cuda"))]

@@ -4,7 +4,7 @@ use candle_core::Device;
 use ndarray::{Array4, ArrayD, Axis, s};
 use proptest::prelude::*;
 use serde_json::Value;
-use wakecast::kernels::Isa;
+use wakecast::kernels::{Isa, Precision};
 use wakecast::model::{Backend, Model, Parameters, Which, learner};
 
 use crate::networks::any_model;
@@ -65,14 +65,14 @@ proptest! {
         };
         let expected = run(&Backend::Plain(Device::Cpu));
         for isa in Isa::available() {
-            assert_close(&run(&Backend::Fused(isa)), &expected, &of_output);
+            assert_close(&run(&Backend::Fused(isa, Precision::F32)), &expected, &of_output);
         }
     }
 
     #[test]
     fn weights_come_back_from_training_as_the_same_function((architecture, task) in any_model(), seed: u64) {
         let model = random_model(architecture, task, seed);
-        let backend = Backend::Fused(Isa::best());
+        let backend = Backend::fastest_on(Device::Cpu);
         let back = learner(&model, &backend, 1).unwrap().parameters(Which::Average).unwrap().into_model(&model).unwrap();
         let [before, after] = [&model, &back].map(|model| crate::networks::forecast(model, &backend, &crate::networks::window_for(model)).into_dyn());
         prop_assert!(relative_l2(&after, &before) < 1e-5);

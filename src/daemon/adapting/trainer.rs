@@ -48,10 +48,8 @@ impl Trainer {
         let spans_text: Vec<_> = spans.iter().map(|span| format!("{}..{}", span.start, span.end)).collect();
         let mut command = Command::new(&self.program);
         command.args(["train", "--background", "--received", &spans_text.join(",")]);
-        command.args([format!("--updates={updates}"), format!("--seed={seed}")]).args(match &self.backend {
-            Backend::Plain(device) if !device.is_cpu() => ["--device", "cuda"],
-            _ => ["--device", "cpu"],
-        });
+        command.args([format!("--updates={updates}"), format!("--seed={seed}")]);
+        command.args(["--device", if self.backend.device().is_cpu() { "cpu" } else { "cuda" }]);
         // In full, so that no name can be taken for a flag.
         let full = |path: &Path| std::path::absolute(path).in_file(path);
         command.arg("--from").arg(full(from)?).arg("--output").arg(full(to)?).arg("--");

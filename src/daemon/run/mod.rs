@@ -84,6 +84,7 @@ pub(super) struct Run {
     model_failing: Latch,
     machine: Machine,
     at_limit: bool,
+    has_told_rounding: bool,
 }
 
 impl Run {
@@ -115,6 +116,7 @@ impl Run {
             model_failing: Latch::default(),
             machine: Machine::default(),
             at_limit: false,
+            has_told_rounding: false,
         }
     }
 
@@ -232,7 +234,10 @@ impl Run {
 
     fn push(&mut self, message: Arc<Message>, sensors: &[f32], arrived: Instant) {
         let before = self.monitor.windows_begun();
-        self.monitor.push(Arc::unwrap_or_clone(message), sensors).expect("the intake has checked the shape");
+        let start_model = |monitor: &mut Monitor| self.worker.feed(|| monitor.next_request());
+        self.monitor
+            .push_with(Arc::unwrap_or_clone(message), sensors, start_model)
+            .expect("the intake has checked the shape");
         self.begun.extend((before..self.monitor.windows_begun()).map(|id| (id + 1, arrived)));
     }
 
@@ -290,6 +295,11 @@ impl Run {
         if let Some(swap) = swap {
             self.serving = (!swap.is_frozen).then(|| swap.model.clone());
             self.outputs.emit(Event::Swap(swap));
+        }
+        if let Some(rounding) = forecast.rounding
+            && !std::mem::replace(&mut self.has_told_rounding, true)
+        {
+            self.outputs.emit(Event::Notice { message: rounding.to_string() });
         }
         while self.begun.pop_front_if(|(id, _)| *id < forecast.id).is_some() {}
         let arrived = self.begun.pop_front().map(|(_, arrived)| arrived);
