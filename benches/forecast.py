@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import platform
 import runpy
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -15,20 +17,35 @@ from peers import SIZES, median_ms
 from torch_fno import import_checkpoint
 
 
-def compare_forecasts(shape: str, peer_script: Path, folder: Path) -> None:
+def compare_forecasts(shape: str, peer_script: Path, folder: Path) -> tuple[list[str], list[str]]:
+    """A row for f32, and one for bf16."""
     printed = subprocess.run([sys.executable, peer_script, shape, folder], capture_output=True, text=True, check=True)
-    peers = {name: result["ms"] for name, result in json.loads(printed.stdout.splitlines()[-1]).items()}
+    results = json.loads(printed.stdout.splitlines()[-1])
+    peers = {name: result["ms"] for name, result in results.items()}
     model = import_checkpoint(folder / "checkpoint.pth", SIZES[shape], sensed=2)
-    ours = wakecast("bench", model, "--device=cpu")
-    wakecast("predict", model, folder / "input.npy", "-o", folder / "ours.npy", "--device=cpu")
     expected = np.load(folder / "output.npy")
-    error = np.linalg.norm(np.load(folder / "ours.npy") - expected) / np.linalg.norm(expected)
 
-    ms, fastest = ours["median_ms"], min(peers["onnxruntime"], peers["openvino_f32"])
-    times = (f"{value:.4g}" for value in [*peers.values(), ms])
-    print_row(
-        shape, *times, f"{peers['pytorch'] / ms:.0f}x", f"{fastest / ms:.1f}x", f"{error:.0e}", f"{ours['peak_mb']:.0f}"
-    )
+    def ours(*flags: str) -> tuple[float, float, float]:
+        """The time in ms, the error, and the share of the machine's limit."""
+        timing = wakecast("bench", model, "--device=cpu", *flags)
+        wakecast("predict", model, folder / "input.npy", "-o", folder / "ours.npy", "--device=cpu", *flags)
+        error = np.linalg.norm(np.load(folder / "ours.npy") - expected) / np.linalg.norm(expected)
+        return timing["median_ms"], float(error), timing["share_of_limit"]
+
+    (ms, error, share), (rounded_ms, rounded_error, _) = ours(), ours("--precision=bf16")
+    fastest, rounded = min(peers["onnxruntime"], peers["openvino_f32"]), results["openvino_bf16"]
+    times = [peers["pytorch"], peers["onnxruntime"], peers["openvino_f32"], ms]
+    ratios = f"{peers['pytorch'] / ms:.0f}x", f"{fastest / ms:.1f}x"
+    in_f32 = [shape, *(f"{value:.4g}" for value in times), *ratios, f"{error:.0e}", f"{share:.0%}"]
+    in_f32.append(f"{ours('--isa=avx2')[0]:.4g}" if platform.machine() == "x86_64" else "")
+    in_bf16 = [shape, f"{rounded['ms']:.4g}", f"{rounded_ms:.4g}", f"{rounded['ms'] / rounded_ms:.1f}x"]
+    return in_f32, [*in_bf16, f"{rounded['relative_error']:.1e}", f"{rounded_error:.1e}"]
+
+
+def print_table(heading: list[str], rows: Iterable[list[str]]) -> None:
+    for row in [heading, ["---"] * len(heading), *rows]:
+        print_row(*row)
+    print()
 
 
 def compare_scoring(checkout: Path, folder: Path) -> None:
@@ -57,22 +74,13 @@ def main() -> None:
     )
     parser.add_argument("--realpdebench", type=Path, help="a checkout of RealPDEBench, to time its metrics too")
     options = parser.parse_args()
-    print_row(
-        "Shape",
-        "PyTorch",
-        "ONNX Runtime",
-        "OpenVINO f32",
-        "OpenVINO bf16",
-        "wakecast",
-        "vs PyTorch",
-        "vs fastest f32",
-        "Error",
-        "MB",
-    )
-    print_row(*["---"] * 10)
     with tempfile.TemporaryDirectory() as folder:
-        for shape in options.shapes:
-            compare_forecasts(shape, options.peers, Path(folder))
+        rows = [compare_forecasts(shape, options.peers, Path(folder)) for shape in options.shapes]
+        peers = ["PyTorch", "ONNX Runtime", "OpenVINO"]
+        heading = ["Shape", *peers, "wakecast", "vs PyTorch", "vs the fastest", "Error", "Of the limit", "With AVX2"]
+        print_table(heading, (in_f32 for in_f32, _ in rows))
+        heading = ["Shape", "OpenVINO", "wakecast", "Ratio", "OpenVINO's error", "wakecast's error"]
+        print_table(heading, (in_bf16 for _, in_bf16 in rows))
         if options.realpdebench:
             compare_scoring(options.realpdebench, Path(folder))
 

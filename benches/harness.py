@@ -6,6 +6,7 @@ import socket
 import statistics
 import subprocess
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,14 @@ BINARY = ROOT / "target/release/wakecast"
 
 
 def measured(*arguments: object) -> dict[str, Any]:
-    """A command's JSON result, with its `wall_s` and `peak_mb` as GNU time measures them."""
+    """A command's JSON result, with its `wall_s`, and its `peak_mb` as GNU time measures it."""
     with tempfile.NamedTemporaryFile("r") as usage:
-        command = ["time", "-o", usage.name, "-f", "%e %M", *map(str, arguments)]
+        command = ["time", "-o", usage.name, "-f", "%M", *map(str, arguments)]
+        start = time.perf_counter()
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode:
             raise SystemExit(done.stderr)
-        seconds, kibibytes = map(float, usage.read().split())
+        seconds, kibibytes = time.perf_counter() - start, float(usage.read())
     result: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
     return result | {"wall_s": seconds, "peak_mb": kibibytes * 1024 / 1e6}
 
@@ -52,12 +54,14 @@ def free_port() -> int:
         return server.getsockname()[1]
 
 
-def live_events(folder: Path, top: str, source: str, sender: list[object]) -> tuple[list[Any], dict[str, Any], float]:
+def live_events(
+    folder: Path, top: str, source: str, sender: list[object], endpoint: str = ""
+) -> tuple[list[Any], dict[str, Any], float]:
     """Runs a rig file with these keys at its top and in its source, for as long as the command `sender` sends.
 
     Returns the events, the sender's result, and the daemon's peak memory in MB.
     """
-    endpoint = f"tcp/127.0.0.1:{free_port()}"
+    endpoint = endpoint or f"tcp/127.0.0.1:{free_port()}"
     rig = f"{top}\nzenoh.listen = ['{endpoint}']\n[[source]]\nkind = 'zenoh'\nkey = 'rig/piv'\n{source}"
     (folder / "rig.toml").write_text(rig)
     command = [str(BINARY), "run", str(folder / "rig.toml"), "--json"]

@@ -39,10 +39,12 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="with train.h5 and test.h5")
     parser.add_argument("--family", choices=["neuraloperator", "realpdebench"], default="neuraloperator")
     parser.add_argument("--updates", type=int, default=900)
+    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    train, test = read(options.folder / "train.h5"), read(options.folder / "test.h5")
+    torch.set_default_device(options.device)
+    train, test = (read(options.folder / name).to(options.device) for name in ("train.h5", "test.h5"))
     mean, deviation = train.mean((0, 1, 2)), train.std((0, 1, 2))
     windows = ((train - mean) / deviation).unfold(0, 2 * FRAMES, 1).movedim(-1, 1)
     size = Size(FRAMES, train.shape[1], train.shape[2], 2, 2, (2, 6, 8), 16)
@@ -56,6 +58,7 @@ def main() -> None:
         nn.functional.mse_loss(network(batch[:, :FRAMES]), batch[:, FRAMES:]).backward()
         optimiser.step()
         schedule.step()
+    next(network.parameters()).cpu()  # Waits for a GPU.
     seconds = time.perf_counter() - start
 
     with torch.no_grad():

@@ -1,5 +1,6 @@
 //! Named threads.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
@@ -15,6 +16,20 @@ pub(crate) fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Se
 /// Waits for a thread, and passes its panic on.
 pub(crate) fn join<T>(thread: JoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// Has `take` work on each item in turn, while another thread reads the next.
+pub(crate) fn read_ahead<T: Send>(
+    indices: Range<usize>,
+    read: impl FnMut(usize) -> Result<T> + Send,
+    mut take: impl FnMut(usize, T) -> Result<()>,
+) -> Result<()> {
+    let (sender, items) = std::sync::mpsc::sync_channel(1);
+    let mut reading = indices.clone().map(read);
+    std::thread::scope(|scope| {
+        scope.spawn(move || reading.try_for_each(|item| sender.send(item).ok()));
+        indices.zip(items).try_for_each(|(index, item)| take(index, item?))
+    })
 }
 
 /// A thread that is told to stop, and waited for, when this is dropped.

@@ -66,8 +66,10 @@ impl Bench {
         let mut forecaster = Forecaster::new(&model, &backend).map_err(|error| error.about(&self.model))?;
         let load_ms = start.elapsed().as_secs_f64() * 1e3;
 
+        let before = forecaster.limit()?;
         let (timing, forecast) = time_forecasts(&mut forecaster, self.rounds, self.seconds)?;
-        let limit = forecaster.limit()?;
+        // Either time, the machine may have been busy with something else.
+        let limit = before.into_iter().chain(forecaster.limit()?).min_by(|a, b| a.floor_ms.total_cmp(&b.floor_ms));
         let share_of_limit = limit.map(|limit| limit.floor_ms * self.rounds as f64 / timing.median_ms);
         drop(forecaster);
         let scoring = |adapts| time_scoring(&model, &forecast, adapts, self.seconds / 6.0);

@@ -10,6 +10,7 @@ use crate::error::{Error, Result, bail};
 use crate::formats::npy::Reader;
 use crate::frame::{channel_names_fault, clip_plane, default_channel_names};
 use crate::metrics::{Scorer, Scoring};
+use crate::threads::read_ahead;
 
 /// Compare an array of forecasts with the truth.
 ///
@@ -54,12 +55,13 @@ impl Score {
         })?;
 
         let bar = progress_bar(Some(truths.samples), "samples");
-        for sample in 0..truths.samples {
-            let (forecast, truth) = (forecasts.clip(sample)?, truths.clip(sample)?);
+        let (samples, frames) = (truths.samples, truths.frames);
+        let read = |sample| Ok((forecasts.clip(sample)?, truths.clip(sample)?));
+        read_ahead(0..samples, read, |sample, (forecast, truth)| {
             let planes = |lead, channel: usize| {
                 (clip_plane(&forecast, lead, places[channel]), clip_plane(&truth, lead, places[channel]))
             };
-            for (lead, channel) in ndarray::indices((truths.frames, places.len())) {
+            for (lead, channel) in ndarray::indices((frames, places.len())) {
                 let (forecast, truth) = planes(lead, channel);
                 if forecast
                     .iter()
@@ -74,7 +76,8 @@ impl Score {
             }
             scorer.add(planes, |_| None);
             bar.inc(1);
-        }
+            Ok(())
+        })?;
         drop(bar);
         let report = scorer.report();
         if report.breakdown.errors.rmse.is_none() {

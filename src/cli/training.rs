@@ -121,7 +121,7 @@ pub(super) struct TrainingOptions {
     #[arg(long, value_name = "SECONDS", value_parser = parse_positive)]
     dt: Option<f64>,
     /// Decoded frames beyond this go to a temporary file beside the output.
-    #[arg(long, value_name = "MIB", default_value_t = 1024)]
+    #[arg(long, value_name = "MIB", default_value_t = 128)]
     cache_memory: u32,
     #[command(flatten)]
     pub data: DataOptions,

@@ -30,8 +30,8 @@ pub struct Reader {
     data_start: u64,
 }
 
-trait Data: Read + Seek {}
-impl<T: Read + Seek> Data for T {}
+trait Data: Read + Seek + Send {}
+impl<T: Read + Seek + Send> Data for T {}
 
 impl Reader {
     /// Reads the header.

@@ -1,64 +1,125 @@
 //! A truncated Fourier transform along one axis, as real matrix products.
 //!
 //! Positions are counted from the middle of the axis. Cosines are then even and sines odd, so after
-//! folding a signal onto its mirror image each needs only half of the points. A convolution does
+//! folding a signal onto its mirror image each needs only half of the points. Over a whole period of
+//! even length, each half folds once more, into what the even and the odd frequencies need. A convolution does
 //! not care where the origin is, nor on which side a periodic axis is padded.
 
 use std::f64::consts::TAU;
+use std::ops::Range;
 
-use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
+use ndarray::{Array2, ArrayBase, ArrayView2, ArrayViewMut2, Axis, Ix2, RawData, Slice};
 
 use super::pointwise::fold;
 use super::{Isa, Start, matmul};
 
+/// With fewer, a second fold costs more than it saves.
+const FREQUENCIES_FOR_TWO_FOLDS: usize = 10;
+
 /// Cosine and sine tables for frequencies from zero up. Coefficients are (frequency, part x width):
 /// the real and imaginary part that a real signal has at the positive frequency.
 pub(super) struct Basis {
-    /// (frequency, point) for the points up to the middle.
-    cosines: Array2<f32>,
-    /// (frequency, point) for the points after the middle.
-    sines: Array2<f32>,
+    points: usize,
+    frequencies: usize,
+    /// 1, or 2 if the halves are folded too.
+    folds: usize,
+    blocks: Vec<Block>,
+}
+
+/// The product that links some points of the folded signal to one part of every `folds`-th coefficient.
+struct Block {
+    /// (frequency, point)
+    table: Array2<f32>,
+    points: Range<usize>,
+    first_frequency: usize,
+    part: usize,
 }
 
 impl Basis {
     /// For `points` points in the middle of a period, which is zero elsewhere.
     pub fn new(points: usize, period: usize, frequencies: usize) -> Self {
-        let angle =
-            |k: usize, point: usize| TAU * k as f64 * (point as f64 - (points as f64 - 1.0) / 2.0) / period as f64;
-        let front = points.div_ceil(2);
-        Self {
-            cosines: Array2::from_shape_fn((frequencies, front), |(k, point)| angle(k, point).cos() as f32),
-            sines: Array2::from_shape_fn((frequencies, points / 2), |(k, point)| angle(k, front + point).sin() as f32),
+        let folds =
+            1 + usize::from(points == period && points.is_multiple_of(2) && frequencies >= FREQUENCIES_FOR_TWO_FOLDS);
+        let block = |part: usize, own: Range<usize>, first_frequency: usize, sign: f64| {
+            let entry = |(row, column): (usize, usize)| {
+                let position = (own.start + column) as f64 - (points as f64 - 1.0) / 2.0;
+                let angle = TAU * (first_frequency + row * folds) as f64 * position / period as f64;
+                (sign * [angle.cos(), angle.sin()][part]) as f32
+            };
+            let table = Array2::from_shape_fn(((frequencies - first_frequency).div_ceil(folds), own.len()), entry);
+            Block { table, points: own, first_frequency, part }
+        };
+        let mut blocks = Vec::new();
+        for (part, half) in halves(0..points).into_iter().enumerate() {
+            if folds == 1 {
+                blocks.push(block(part, half, 0, 1.0));
+            } else {
+                // About the middle of a half, cosines of even frequency and sines of odd frequency are even.
+                let [sums, differences] = halves(half);
+                blocks.extend([block(part, sums, part, 1.0), block(part, differences, 1 - part, -1.0)]);
+            }
         }
+        Self { points, frequencies, folds, blocks }
     }
 
     pub fn points(&self) -> usize {
-        self.cosines.ncols() + self.sines.ncols()
+        self.points
     }
 
     pub fn frequencies(&self) -> usize {
-        self.cosines.nrows()
+        self.frequencies
+    }
+
+    /// The multiply-adds of one transform of one channel.
+    pub fn products(&self) -> usize {
+        self.blocks.iter().map(|block| block.table.len()).sum()
     }
 
     /// Transforms a (point, width) signal, which it overwrites.
-    pub fn analyse(&self, isa: Isa, signal: &mut [f32], coefficients: ArrayViewMut2<f32>) {
+    pub fn analyse(&self, isa: Isa, signal: &mut [f32], mut coefficients: ArrayViewMut2<f32>) {
         let width = coefficients.ncols() / 2;
         fold(isa, signal, width);
-        let (even, odd) = matrix(signal, self.points(), width).split_at(Axis(0), self.cosines.ncols());
-        let (real, imaginary) = coefficients.split_at(Axis(1), width);
-        matmul(isa, real, Start::Zero, self.cosines.view(), even);
-        matmul(isa, imaginary, Start::Zero, self.sines.view(), odd);
+        self.fold_halves(isa, signal, width);
+        for block in &self.blocks {
+            let (mut own, points) = (coefficients.view_mut(), &signal[block.points.start * width..]);
+            self.select(block, &mut own);
+            matmul(isa, own, Start::Zero, block.table.view(), matrix(points, block.points.len(), width));
+        }
     }
 
     /// The transpose of [`Self::analyse`].
     pub fn synthesise(&self, isa: Isa, coefficients: ArrayView2<f32>, signal: &mut [f32]) {
         let width = coefficients.ncols() / 2;
-        let (even, odd) = matrix_mut(signal, self.points(), width).split_at(Axis(0), self.cosines.ncols());
-        let (real, imaginary) = coefficients.split_at(Axis(1), width);
-        matmul(isa, even, Start::Zero, self.cosines.t(), real);
-        matmul(isa, odd, Start::Zero, self.sines.t(), imaginary);
+        for block in &self.blocks {
+            let (mut own, points) = (coefficients, &mut signal[block.points.start * width..]);
+            self.select(block, &mut own);
+            matmul(isa, matrix_mut(points, block.points.len(), width), Start::Zero, block.table.t(), own);
+        }
+        self.fold_halves(isa, signal, width);
         fold(isa, signal, width);
     }
+
+    fn fold_halves(&self, isa: Isa, signal: &mut [f32], width: usize) {
+        if self.folds == 2 {
+            signal.chunks_exact_mut(self.points / 2 * width).for_each(|half| fold(isa, half, width));
+        }
+    }
+
+    /// Narrows the coefficients to a block's.
+    #[inline]
+    fn select(&self, block: &Block, coefficients: &mut ArrayBase<impl RawData, Ix2>) {
+        let width = coefficients.ncols() / 2;
+        coefficients.slice_axis_inplace(Axis(1), Slice::from(block.part * width..(block.part + 1) * width));
+        if self.folds == 2 {
+            coefficients.slice_axis_inplace(Axis(0), Slice::from(block.first_frequency..).step_by(2));
+        }
+    }
+}
+
+/// Where a fold leaves the sums, and the differences.
+fn halves(points: Range<usize>) -> [Range<usize>; 2] {
+    let middle = points.start + points.len().div_ceil(2);
+    [points.start..middle, middle..points.end]
 }
 
 /// The start of `values` as a row-major matrix. ndarray's own checks cost as much as a small product.

@@ -17,7 +17,7 @@ const GELU: usize = 12;
 const BEYOND_THE_CACHES: usize = 256 << 20;
 const MEASURING: Duration = Duration::from_millis(40);
 /// The best of these counts, since the machine may be busy with something else for a moment.
-const ATTEMPTS: usize = 4;
+const ATTEMPTS: usize = 2;
 
 /// What one run of a network takes.
 #[derive(Debug, Clone, Copy, Default)]
@@ -55,9 +55,10 @@ impl Work {
             }
             let synthesised = stages.first().filter(|_| pass > 0).map_or(0, |stage| stage.shape.outputs);
             let analysed = convolutions.get(pass).map_or(0, |spectral| spectral.inputs);
-            let along_time = 2 * bases.rows.frequencies() * bases.time.points() * bases.time.frequencies();
-            let along_both = 2 * (bases.lines * bases.rows.frequencies() + along_time);
-            work.multiply_adds[0] += (synthesised + analysed) * bases.columns.frequencies() * (points + along_both);
+            let (time, rows, columns) = (&bases.time, &bases.rows, &bases.columns);
+            let each_frequency = 2 * (time.points() * rows.products() + 2 * rows.frequencies() * time.products());
+            let transform = bases.lines * columns.products() + columns.frequencies() * each_frequency;
+            work.multiply_adds[0] += (synthesised + analysed) * transform;
         }
         // Their products are done while the next weights arrive.
         work.weight_bytes = convolutions.iter().map(|spectral| size_of_val(&spectral.weights[..])).sum();

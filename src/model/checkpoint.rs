@@ -30,6 +30,8 @@ pub(super) struct Checkpoint {
     archive: zip::ZipArchive<BufReader<File>>,
     folder: String,
     root: Object,
+    /// The storage last read.
+    bytes: Vec<u8>,
 }
 
 impl Checkpoint {
@@ -50,7 +52,7 @@ impl Checkpoint {
             .read_to_end(&mut pickle)
             .map_err(|cause| Error::file(path, format!("data.pkl: {cause}")))?;
         let root = unpickle(&pickle).map_err(|cause| Error::file(path, format!("data.pkl cannot be read: {cause}")))?;
-        Ok(Self { archive, folder, root })
+        Ok(Self { archive, folder, root, bytes: Vec::new() })
     }
 
     fn state_dict(&self) -> &Object {
@@ -103,10 +105,10 @@ impl Checkpoint {
             format!("not a dense tensor; a state dict is looked for at the top, and under {}", STATE_KEYS.join(", "))
         })?;
         let name = format!("{}data/{}", self.folder, view.storage);
-        let mut bytes = Vec::new();
+        self.bytes.clear();
         let mut entry = self.archive.by_name(&name).map_err(|cause| format!("{name}: {cause}"))?;
-        entry.read_to_end(&mut bytes).map_err(|cause| format!("{name}: {cause}"))?;
-        view.gather(&bytes)
+        entry.read_to_end(&mut self.bytes).map_err(|cause| format!("{name}: {cause}"))?;
+        view.gather(&self.bytes)
     }
 }
 

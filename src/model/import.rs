@@ -25,14 +25,7 @@ pub fn import(checkpoint: &Path, stats: Option<&Path>, task: Task, hints: &Impor
         Some(path) => read_normaliser(path, &task).map_err(|error| error.about(path))?,
         None => Normaliser::none(&task),
     };
-    let file_name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let provenance = BTreeMap::from([
-        ("made_by".to_owned(), format!("wakecast {} import", crate::VERSION)),
-        ("checkpoint".to_owned(), file_name(checkpoint)),
-        ("checkpoint_sha256".to_owned(), std::fs::File::open(checkpoint).and_then(sha256).in_file(checkpoint)?),
-        ("stats".to_owned(), stats.map_or("none".to_owned(), file_name)),
-    ]);
-    let read = || {
+    let read = || -> Result<_> {
         let mut file = Checkpoint::open(checkpoint)?;
         let mut tensors = file.state()?;
         let architecture = if tensors.keys().any(|name| name.starts_with("fno_blocks.")) {
@@ -40,9 +33,20 @@ pub fn import(checkpoint: &Path, stats: Option<&Path>, task: Task, hints: &Impor
         } else {
             Architecture::RealPde(RealPdeFno::recognise(&mut tensors, &task)?)
         };
-        Model::new(Spec { architecture, task, normaliser, fill: Fill::Zero, provenance }, tensors)
+        Ok((architecture, tensors))
     };
-    read().map_err(|error| error.about(checkpoint))
+    let (network, hash) = rayon::join(read, || std::fs::File::open(checkpoint).and_then(sha256));
+    let file_name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let provenance = BTreeMap::from([
+        ("made_by".to_owned(), format!("wakecast {} import", crate::VERSION)),
+        ("checkpoint".to_owned(), file_name(checkpoint)),
+        ("checkpoint_sha256".to_owned(), hash.in_file(checkpoint)?),
+        ("stats".to_owned(), stats.map_or("none".to_owned(), file_name)),
+    ]);
+    let model = network.and_then(|(architecture, tensors)| {
+        Model::new(Spec { architecture, task, normaliser, fill: Fill::Zero, provenance }, tensors)
+    });
+    model.map_err(|error| error.about(checkpoint))
 }
 
 /// The shape of a tensor that has to be there, with so many axes.

@@ -38,6 +38,8 @@ pub use scales::Scaling;
 pub use split::Split;
 
 const VALIDATIONS: usize = 40;
+/// The fewest between two of them, since one costs as much as three updates.
+const UPDATES_PER_VALIDATION: usize = 5;
 const VALIDATION_WINDOWS: usize = 64;
 /// The share of the updates over which the learning rate rises.
 const WARM_UP: f32 = 0.05;
@@ -179,7 +181,10 @@ pub fn train(
         since = since.plus(loss);
 
         interrupted = watch(update, &best).is_break();
-        let (due, is_last) = (update * VALIDATIONS / recipe.updates, interrupted || update == recipe.updates);
+        let (due, is_last) = (
+            (update * VALIDATIONS / recipe.updates).min(update / UPDATES_PER_VALIDATION),
+            interrupted || update == recipe.updates,
+        );
         if is_last || due > validations {
             validations = due;
             let training_loss = Some(std::mem::take(&mut since).mean());
