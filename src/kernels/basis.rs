@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use ndarray::{Array2, ArrayBase, ArrayView2, ArrayViewMut2, Axis, Ix2, RawData, Slice};
 
-use super::pointwise::fold;
+use super::fold::{fold, fold_twice};
 use super::{Isa, Start, matmul};
 
 /// With fewer, a second fold costs more than it saves.
@@ -78,8 +78,7 @@ impl Basis {
     /// Transforms a (point, width) signal, which it overwrites.
     pub fn analyse(&self, isa: Isa, signal: &mut [f32], mut coefficients: ArrayViewMut2<f32>) {
         let width = coefficients.ncols() / 2;
-        fold(isa, signal, width);
-        self.fold_halves(isa, signal, width);
+        self.fold(isa, signal, width, false);
         for block in &self.blocks {
             let (mut own, points) = (coefficients.view_mut(), &signal[block.points.start * width..]);
             self.select(block, &mut own);
@@ -95,14 +94,11 @@ impl Basis {
             self.select(block, &mut own);
             matmul(isa, matrix_mut(points, block.points.len(), width), Start::Zero, block.table.t(), own);
         }
-        self.fold_halves(isa, signal, width);
-        fold(isa, signal, width);
+        self.fold(isa, signal, width, true);
     }
 
-    fn fold_halves(&self, isa: Isa, signal: &mut [f32], width: usize) {
-        if self.folds == 2 {
-            signal.chunks_exact_mut(self.points / 2 * width).for_each(|half| fold(isa, half, width));
-        }
+    fn fold(&self, isa: Isa, signal: &mut [f32], width: usize, transposed: bool) {
+        if self.folds == 2 { fold_twice(isa, signal, width, transposed) } else { fold(isa, signal, width) }
     }
 
     /// Narrows the coefficients to a block's.

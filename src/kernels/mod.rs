@@ -14,6 +14,7 @@ mod buffer;
 mod domain;
 mod dots;
 mod engine;
+mod fold;
 #[cfg(feature = "cuda")]
 mod graph;
 mod lanes;

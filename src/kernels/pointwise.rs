@@ -1,8 +1,8 @@
 //! Kernels that touch each value once.
 
-use pulp::{MemMask, Simd, WithSimd};
+use pulp::{Simd, WithSimd};
 
-use super::{Isa, Precision, first_lanes, load, store, vectorised};
+use super::{Isa, Precision, vectorised};
 
 /// Φ(x) = 1/2 + x P(x²) / Q(x²), a minimax fit. Highest power first.
 #[derive(Clone, Copy)]
@@ -122,53 +122,6 @@ pub fn gelu(isa: Isa, precision: Precision, values: &mut [f32]) {
     match precision {
         Precision::F32 => isa.arch.dispatch(Gelu(values, EXACT)),
         Precision::Bf16 => isa.arch.dispatch(Gelu(values, ROUGH)),
-    }
-}
-
-/// Replaces each row and its mirror image by their sum and their difference. A middle row stays.
-pub(super) fn fold(isa: Isa, rows: &mut [f32], width: usize) {
-    let pairs = rows.len() / width / 2;
-    let (front, back) = rows.split_at_mut(pairs * width);
-    isa.arch.dispatch(Fold { front, back, width });
-}
-
-struct Fold<'a> {
-    front: &'a mut [f32],
-    back: &'a mut [f32],
-    width: usize,
-}
-
-impl WithSimd for Fold<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        let Self { front, back, width } = self;
-        let (whole, mask) = (width - width % S::F32_LANES, first_lanes(simd, width % S::F32_LANES));
-        let (mut near, mut far) = (front.as_mut_ptr_range(), back.as_mut_ptr_range().end);
-        while !near.is_empty() {
-            // SAFETY: `front` is whole rows, `back` has no fewer, and the mask ends with a row.
-            unsafe {
-                far = far.sub(width);
-                for at in (0..whole).step_by(S::F32_LANES) {
-                    sum_and_difference(simd, near.start.add(at), far.add(at), None);
-                }
-                if whole < width {
-                    sum_and_difference(simd, near.start.add(whole), far.add(whole), Some(mask));
-                }
-                near.start = near.start.add(width);
-            }
-        }
-    }
-}
-
-#[inline(always)]
-unsafe fn sum_and_difference<S: Simd>(simd: S, near: *mut f32, far: *mut f32, mask: Option<MemMask<S::m32s>>) {
-    // SAFETY: the caller vouches for both.
-    unsafe {
-        let (a, b) = (load(simd, near, mask), load(simd, far, mask));
-        store(simd, near, mask, simd.add_f32s(a, b));
-        store(simd, far, mask, simd.sub_f32s(a, b));
     }
 }
 
