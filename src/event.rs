@@ -213,16 +213,42 @@ pub struct SourceStatus {
 pub struct Traffic {
     /// Frames that fit the rig, repeats included.
     pub frames_received: u64,
-    /// Those of them that are in the recording.
-    pub frames_recorded: u64,
-    /// Those that came after the recording had reached its limit of size.
-    pub frames_over_limit: u64,
+    /// What has become of them.
+    #[serde(flatten)]
+    pub kept: Kept,
     /// Messages that were damaged, oversized or of the wrong shape.
     pub bad_messages: u64,
     /// What each full queue had to drop.
     pub dropped: Dropped,
     /// Each source.
     pub sources: Vec<SourceStatus>,
+    /// If the rig file asks for any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workers: Option<WorkerCounts>,
+}
+
+/// What the recorder has done with the frames.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub struct Kept {
+    /// Those in the recording.
+    pub frames_recorded: u64,
+    /// Those that came after the recording had reached its limit of size.
+    pub frames_over_limit: u64,
+    /// Those that were near no alert, where only the others are wanted.
+    pub frames_between_alerts: u64,
+}
+
+/// What other machines have done for a run.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub struct WorkerCounts {
+    /// Those that are there now, with the run's model.
+    pub connected: usize,
+    /// How often one has gone.
+    pub lost: u64,
+    /// The forecasts that they have made.
+    pub windows: u64,
+    /// Windows that one of them did not answer, and that went to another machine.
+    pub windows_resent: u64,
 }
 
 /// Items dropped at each bounded queue.

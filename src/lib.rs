@@ -12,7 +12,7 @@
 //! | [`adapt`] | The corrector, intervals, and the trial of a candidate network |
 //! | [`monitor`] | Frames and forecasts in, requests, scores and alerts out. No I/O, no clock, no threads |
 //! | [`event`], [`network`] | What a run reports; zenoh sessions |
-//! | [`source`], [`record`], [`publish`], [`notify`], [`web`] | I/O, each behind a bounded, counted queue |
+//! | [`source`], [`record`], [`publish`], [`notify`], [`web`], [`workers`] | I/O, each behind a bounded, counted queue |
 //! | [`evaluate`], [`train`], [`plot`], [`report`], [`simulate`], [`send`] | Offline work; virtual rigs, and sending as a rig does |
 //! | [`daemon`] | Rig file, threads, shutdown |
 //! | [`cli`] | Arguments, terminal output, exit codes |
@@ -53,6 +53,7 @@ mod toml_file;
 pub mod train;
 pub mod web;
 pub mod wire;
+pub mod workers;
 
 pub use error::{Error, Result};
 

@@ -3,16 +3,29 @@
 //! zenoh's defaults listen on every interface and scout by multicast. Every session is opened here,
 //! with those turned off.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::Deserialize;
 use serde_json::json;
 use zenoh::config::EndPoint;
 use zenoh::key_expr::KeyExpr;
+use zenoh::pubsub::Subscriber;
+use zenoh::sample::{Sample, SampleKind};
 use zenoh::{Config, Session, Wait};
 
 use crate::error::{Error, InFile, Result, bail};
 use crate::wire::MAX_MESSAGE_BYTES;
+
+/// The start of every key that any wakecast publishes on.
+pub const KEY_ROOT: &str = "wakecast";
+
+/// Where a run listens unless it is told otherwise.
+pub const DEFAULT_ENDPOINT: &str = "tcp/127.0.0.1:7447";
+
+/// The most keys that a [`Presence`] follows.
+const MAX_PRESENT: usize = 256;
 
 /// Where a session listens, and what it connects to.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -27,6 +40,12 @@ pub struct Endpoints {
 }
 
 impl Endpoints {
+    /// For a sender or a worker. Told nothing, it connects to where a run listens by default.
+    pub fn towards(mut connect: Vec<String>, config: Option<PathBuf>) -> Self {
+        connect.extend((connect.is_empty() && config.is_none()).then(|| DEFAULT_ENDPOINT.into()));
+        Self { listen: Vec::new(), connect, config }
+    }
+
     /// Checks the endpoints and the file, and gives the configuration to open.
     pub fn configuration(&self) -> Result<Config> {
         for (key, endpoints) in [("listen", &self.listen), ("connect", &self.connect)] {
@@ -68,7 +87,50 @@ impl Endpoints {
 
     /// Opens a session.
     pub fn open(&self) -> Result<Session> {
-        zenoh::open(self.configuration()?).wait().map_err(unavailable)
+        let opened = zenoh::open(self.configuration()?).wait().map_err(unavailable);
+        opened.map_err(|error| match &self.config {
+            // zenoh does not tell a refusal from an absence.
+            Some(path) => {
+                Error::file(path, format!("{error} Is the router up, and are the certificate and the password right?"))
+            }
+            None => error,
+        })
+    }
+}
+
+/// Who is on the network, by zenoh's liveliness tokens.
+pub struct Presence {
+    /// The tokens, and how many have gone.
+    roll: Arc<Mutex<(BTreeSet<String>, u64)>>,
+    _subscriber: Subscriber<()>,
+}
+
+impl Presence {
+    /// Follows the tokens that match `keys`.
+    pub fn of(session: &Session, keys: String) -> Result<Self> {
+        let roll = Arc::new(Mutex::new((BTreeSet::new(), 0)));
+        let shared = roll.clone();
+        let note = move |sample: Sample| {
+            let (present, gone) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner);
+            match sample.kind() {
+                SampleKind::Put if present.len() < MAX_PRESENT => _ = present.insert(sample.key_expr().to_string()),
+                SampleKind::Put => {}
+                SampleKind::Delete => *gone += u64::from(present.remove(sample.key_expr().as_str())),
+            }
+        };
+        let subscriber = session.liveliness().declare_subscriber(keys).history(true).callback(note).wait();
+        Ok(Self { roll, _subscriber: subscriber.map_err(unavailable)? })
+    }
+
+    /// The first token that is `wanted`.
+    pub fn find(&self, wanted: impl Fn(&String) -> bool) -> Option<String> {
+        self.roll.lock().unwrap_or_else(PoisonError::into_inner).0.iter().find(|key| wanted(key)).cloned()
+    }
+
+    /// How many tokens there are, and how many have gone.
+    pub fn counts(&self) -> (usize, u64) {
+        let (present, gone) = &*self.roll.lock().unwrap_or_else(PoisonError::into_inner);
+        (present.len(), *gone)
     }
 }
 

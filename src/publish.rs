@@ -8,19 +8,17 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use zenoh::bytes::Encoding;
+use zenoh::liveliness::LivelinessToken;
 use zenoh::qos::{CongestionControl, Priority};
 use zenoh::{Session, Wait};
 
 use crate::error::Result;
 use crate::event::{Encoded, Event};
 use crate::monitor::Published;
-use crate::network::unavailable;
+use crate::network::{Presence, unavailable};
 use crate::queue::{self, WhenFull};
 use crate::threads;
 use crate::wire::Message;
-
-/// The start of every key that any wakecast publishes on.
-pub const KEY_ROOT: &str = "wakecast";
 
 const FORECAST_QUEUE_BYTES: usize = 16 << 20;
 const EVENT_QUEUE_BYTES: usize = 4 << 20;
@@ -31,6 +29,10 @@ pub struct Publisher {
     forecasts: queue::Sender<Published>,
     events: queue::Sender<Arc<Encoded>>,
     threads: [JoinHandle<()>; 2],
+    prefix: String,
+    /// The runs with this prefix, until one besides this has been reported.
+    namesakes: Option<Presence>,
+    _token: LivelinessToken,
 }
 
 impl Publisher {
@@ -72,7 +74,24 @@ impl Publisher {
                 let _ = by_kind[encoded.event.kind_index()].put(encoded.json.as_str()).wait();
             }
         })?;
-        Ok(Self { forecasts, events, threads: [forecast_thread, event_thread] })
+        let token = session.liveliness().declare_token(format!("{prefix}/daemon/{}", session.zid())).wait();
+        Ok(Self {
+            forecasts,
+            events,
+            threads: [forecast_thread, event_thread],
+            prefix: prefix.to_owned(),
+            namesakes: Some(Presence::of(session, format!("{prefix}/daemon/*"))?),
+            _token: token.map_err(unavailable)?,
+        })
+    }
+
+    /// What to say, once, if another run on the network has the same prefix.
+    pub fn clash(&mut self) -> Option<String> {
+        self.namesakes.take_if(|runs| runs.counts().0 > 1)?;
+        Some(format!(
+            "another run also publishes on {}, so subscribers get both mixed; give each rig its own `name`",
+            self.prefix
+        ))
     }
 
     /// Queues a forecast.

@@ -50,7 +50,12 @@ impl<'a> Transmitter<'a> {
                     session.declare_publisher(key.clone()).congestion_control(CongestionControl::Block).wait()
                 };
                 let publishers = keys.iter().map(declare).collect::<Result<_, _>>().map_err(unavailable)?;
-                Link::Zenoh { session, place: endpoints.connect.join(", "), publishers }
+                let place = if endpoints.connect.is_empty() {
+                    "the configured endpoints".into()
+                } else {
+                    endpoints.connect.join(", ")
+                };
+                Link::Zenoh { session, place, publishers }
             }
             Destination::Tcp(address) => Link::Tcp(
                 std::net::TcpStream::connect(address)

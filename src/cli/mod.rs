@@ -16,6 +16,7 @@ mod options;
 mod play;
 mod predict;
 mod protocol;
+mod repair;
 mod report;
 mod run;
 mod score;
@@ -25,10 +26,11 @@ mod simulate;
 mod status;
 mod train;
 mod training;
+mod worker;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use show::Output;
 
@@ -47,6 +49,7 @@ struct Arguments {
 enum Command {
     Demo(demo::Demo),
     Run(run::Run),
+    Worker(worker::Worker),
     Control(control::Control),
     Init(init::Init),
     Check(check::Check),
@@ -62,7 +65,14 @@ enum Command {
     Inspect(inspect::Inspect),
     Export(export::Export),
     Report(report::Report),
+    Repair(repair::Repair),
     Bench(bench::Bench),
+    /// Print a script that completes commands and flags in a shell.
+    Completions {
+        /// The shell.
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the command in the process's arguments. Exits with 1 if it fails, and 2 if it is mistyped.
@@ -88,6 +98,14 @@ pub fn main() -> ExitCode {
         Command::Inspect(command) => command.execute(output),
         Command::Export(command) => command.execute(output),
         Command::Bench(command) => command.execute(output),
+        Command::Worker(command) => command.execute(output),
+        Command::Repair(command) => command.execute(output),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "wakecast", &mut script);
+            let script = String::from_utf8_lossy(&script).into_owned();
+            output.result(&script, || script.clone())
+        }
     };
     exit_code(outcome.map(|()| ExitCode::SUCCESS))
 }
@@ -99,5 +117,28 @@ fn exit_code(outcome: crate::Result<ExitCode>) -> ExitCode {
             show::note(format!("error: {error}"));
             ExitCode::FAILURE
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_in_the_manual_is_accepted() {
+        let pages = ["README.md", "docs/*.md", "models/*.md"]
+            .map(|pages| glob::glob(&format!("{}/{pages}", env!("CARGO_MANIFEST_DIR"))).unwrap());
+        let mut count = 0;
+        for page in pages.into_iter().flatten() {
+            let text = std::fs::read_to_string(page.unwrap()).unwrap().replace("\\\n", " ");
+            let blocks = text.split("```sh").skip(1).filter_map(|rest| rest.split("```").next());
+            for line in blocks.flat_map(str::lines).map(str::trim).filter(|line| line.starts_with("wakecast ")) {
+                let words =
+                    shlex::split(line).unwrap().into_iter().take_while(|word| !["&", ">", "|"].contains(&&word[..]));
+                assert_eq!(Arguments::try_parse_from(words).err().map(|error| error.to_string()), None, "{line}");
+                count += 1;
+            }
+        }
+        assert!(count > 40, "{count}");
     }
 }

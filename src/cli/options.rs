@@ -111,9 +111,9 @@ impl DataOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Sending")]
 pub(super) struct Sending {
-    /// Where the daemon listens.
-    #[arg(long, value_name = "ENDPOINT", default_value = "tcp/127.0.0.1:7447")]
-    connect: String,
+    /// Where the daemon listens, or a router [default: tcp/127.0.0.1:7447, or as in `--config`].
+    #[arg(long, value_name = "ENDPOINT")]
+    connect: Vec<String>,
     /// The zenoh key [default: rig/piv; for the virtual flame, rig/camera].
     #[arg(long)]
     key: Option<String>,
@@ -136,8 +136,7 @@ pub(super) struct Sending {
 
 impl Sending {
     pub fn destination(&self, default_key: &str) -> Destination {
-        let endpoints =
-            Endpoints { connect: vec![self.connect.clone()], config: self.config.clone(), listen: Vec::new() };
+        let endpoints = Endpoints::towards(self.connect.clone(), self.config.clone());
         match (&self.serial, &self.tcp) {
             (Some(port), _) => Destination::Serial(vec![port.clone()], self.baud),
             (_, Some(address)) => Destination::Tcp(address.clone()),

@@ -13,7 +13,7 @@ use super::status::Screen;
 use crate::alert::AlertKind;
 use crate::daemon::{self, Plan};
 use crate::error::{Error, Result, bail};
-use crate::event::{Encoded, Event, Health, Traffic};
+use crate::event::{Encoded, Event, Health, Kept, Traffic};
 use crate::model::Backend;
 use crate::queue;
 
@@ -87,7 +87,9 @@ pub(super) fn watch(
             Ok((outcome, printer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
         })
     })?;
-    let unrecorded = traffic.frames_received.saturating_sub(traffic.frames_recorded + traffic.frames_over_limit);
+    let Kept { frames_recorded, frames_over_limit, frames_between_alerts } = traffic.kept;
+    let unrecorded =
+        traffic.frames_received.saturating_sub(frames_recorded + frames_over_limit + frames_between_alerts);
     if recording && unrecorded > 0 {
         outcome.err().inspect(|error| note(format!("error: {error}")));
         return Err(Error::Unavailable(format!("{unrecorded} frames were received and not recorded")));

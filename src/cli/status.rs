@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::show::{self, listed, number};
 use crate::alert::{Alert, AlertState};
-use crate::event::{Event, Health, Ready, SourceState, Status, Summary, Traffic, Tuning};
+use crate::event::{Event, Health, Ready, SourceState, Status, Summary, Traffic, Tuning, WorkerCounts};
 use crate::monitor::BaselineStatus;
 
 /// Statuses in the line of past errors.
@@ -152,6 +152,7 @@ fn describe_status(status: &Status, recording: bool, trend: &VecDeque<Option<f64
         "windows".into(),
         format!("{windows} scored, {windows_skipped} skipped; {forecast_ms:.1} ms a forecast"),
     ]);
+    rows.extend(workers(&status.traffic).map(|text| ["workers".into(), text]));
 
     let (recent, run) = (&status.recent.errors, &status.errors);
     match status.seconds_since_score {
@@ -188,9 +189,21 @@ fn describe_tuning(tuning: Tuning) -> &'static str {
     }
 }
 
-fn recorded(traffic: &Traffic) -> String {
-    let beyond = listed(&[(traffic.frames_over_limit, "more were NOT RECORDED, being over the limit")]);
-    format!("{} frames{}", traffic.frames_recorded, beyond.map(|text| format!("; {text}")).unwrap_or_default())
+fn recorded(Traffic { kept, .. }: &Traffic) -> String {
+    let beyond = listed(&[
+        (kept.frames_over_limit, "more were NOT RECORDED, being over the limit"),
+        (kept.frames_between_alerts, "more were near no alert"),
+    ]);
+    format!("{} frames{}", kept.frames_recorded, beyond.map(|text| format!("; {text}")).unwrap_or_default())
+}
+
+fn workers(traffic: &Traffic) -> Option<String> {
+    let WorkerCounts { connected, lost, windows, windows_resent } = traffic.workers?;
+    let faults = listed(&[(lost, "lost"), (windows_resent, "windows sent elsewhere")]);
+    Some(format!(
+        "{connected} connected, {windows} forecasts{}",
+        faults.map(|list| format!("; {list}")).unwrap_or_default()
+    ))
 }
 
 fn dropped(Traffic { dropped, .. }: &Traffic) -> Option<String> {
@@ -211,6 +224,7 @@ fn describe_summary(
     let mut text = format!("\nin {seconds:.1} s: {} frames received", traffic.frames_received);
     text.extend(recording.then(|| format!(", recorded {}", recorded(traffic))));
     text.extend(listed(&[(traffic.bad_messages, "bad messages")]).map(|list| format!(", {list}")));
+    text.extend(workers(traffic).map(|list| format!("\nworkers: {list}")));
     text.extend(dropped(traffic).map(|list| format!("\ndropped: {list}")));
     let alerts: Vec<_> = alerts.iter().map(|(kind, &count)| (count, kind.name())).collect();
     let (alerts, state) = (listed(&alerts).unwrap_or("none".into()), describe_health(*state, *baseline));

@@ -57,7 +57,9 @@ impl Controller {
     }
 
     fn roster(&self) -> Result<&Roster> {
-        self.roster.as_deref().map_or_else(|| bail!("swapping takes an `[adapt]` section in the rig file"), Ok)
+        self.roster
+            .as_deref()
+            .map_or_else(|| bail!("swapping takes an `[adapt]` section in the rig file, and no `workers`"), Ok)
     }
 
     fn resume_at(&self) -> MutexGuard<'_, Option<Instant>> {

@@ -12,6 +12,7 @@
 mod adapting;
 mod alerting;
 mod controller;
+mod forecasting;
 mod intake;
 mod machine;
 mod outputs;
@@ -21,7 +22,6 @@ mod rig;
 mod run;
 mod sources;
 mod watch;
-mod worker;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -34,16 +34,19 @@ use crate::formats::Stream;
 use crate::formats::recording::{self, Manifest};
 use crate::frame::{Grid, Sequencer};
 use crate::model::Backend;
+use crate::network::{DEFAULT_ENDPOINT, KEY_ROOT};
 use crate::notify::Notifier;
-use crate::publish::{KEY_ROOT, Publisher};
+use crate::publish::Publisher;
 use crate::queue::{self, WhenFull};
 use crate::record::{Preamble, Recorder};
 use crate::source::{FileSource, FolderSource, SerialSource, Sink, Source, TcpSource, ZenohSource};
 use crate::web::{About, Board, Server};
+use crate::workers::{self, Workers};
 pub use adapting::Adapt;
 use adapting::{Roster, Trainer, Tuner};
 pub use alerting::{Alerting, conditions_of};
 use controller::Controller;
+use forecasting::Forecasting;
 use intake::Intake;
 use outputs::Outputs;
 pub use page::{DEFAULT_ADDRESS, Page};
@@ -51,7 +54,6 @@ pub use plan::{Plan, Purpose};
 use run::{Arrivals, Run, Tutor, Watched};
 pub use sources::{SourcePlan, Transport};
 use watch::Watch;
-use worker::Worker;
 
 /// Frames that may wait for the monitor: two seconds at the rates that it is built for.
 const INPUT_QUEUE_BYTES: usize = 64 << 20;
@@ -73,20 +75,24 @@ pub async fn run(
     let (leads, replay) = (task.horizon * plan.settings.rounds, plan.is_replay());
     let when_full = if replay { WhenFull::Wait } else { WhenFull::Drop };
     let frozen = (plan.model_path.clone(), plan.conditions.model_sha256.clone());
-    let roster =
-        plan.adapt.as_ref().map(|_| Arc::new(Roster::new(frozen, task.clone(), backend.clone(), plan.folder.clone())));
-    let worker =
-        Worker::start(&plan.model, &backend, leads, roster.clone()).map_err(|error| error.about(&plan.model_path))?;
+    let roster = plan
+        .adapt
+        .as_ref()
+        .filter(|_| !plan.workers)
+        .map(|_| Arc::new(Roster::new(frozen, task.clone(), backend.clone(), plan.folder.clone())));
+    let mut forecasting = Forecasting::start(&plan.model, &backend, leads, roster.clone())
+        .map_err(|error| error.about(&plan.model_path))?;
     let listener = plan.page.as_ref().map(Page::bind).transpose()?;
     let session = open_session(&mut plan)?;
+    if let Some(session) = session.as_ref().filter(|_| plan.workers) {
+        let key = workers::key_of(&plan.conditions.model_sha256, plan.conditions.precision);
+        forecasting.workers = Some(Workers::new(session, key, task.clone(), plan.settings.rounds)?);
+    }
     let zenoh = session
         .map(|session| Publisher::start(&session, &plan.prefix, leads).map(|publisher| (session, publisher)))
         .transpose()?;
-    let recorder = plan
-        .recordings
-        .as_ref()
-        .map(|parent| Recorder::start(parent, preamble(&plan), plan.recording_limit))
-        .transpose()?;
+    let recorder =
+        plan.recordings.as_ref().map(|parent| Recorder::start(parent, preamble(&plan), plan.keep)).transpose()?;
     let notifier = Notifier::start(&plan.alerting.receivers(), &plan.name)?;
     let sensors = sensors(&plan);
     let about = About {
@@ -143,7 +149,8 @@ pub async fn run(
         .zip(roster)
         .and_then(|(recorder, roster)| start_tuner(&plan, &backend, recorder, roster));
     let dt = plan.frame_seconds.filter(|_| !replay);
-    let mut run = Run::new((plan.monitor, plan.joiner), worker, (watched, controller.clone()), outputs, inputs, dt);
+    let mut run =
+        Run::new((plan.monitor, plan.joiner), forecasting, (watched, controller.clone()), outputs, inputs, dt);
     run.tutor = tuner.transpose()?.map(Tutor::new);
     run.show_status();
     let outputs = &mut run.outputs;
@@ -190,12 +197,12 @@ fn open_session(plan: &mut Plan) -> Result<Option<Session>> {
         Ok(session) => Ok(Some(session)),
         Err(error) if plan.zenoh_optional => {
             plan.warnings.push(format!(
-                "nothing is published, since {} is taken; set `[zenoh] listen` ({error})",
-                plan::DEFAULT_LISTEN
+                "nothing is published, since {DEFAULT_ENDPOINT} is taken; set `[zenoh] listen` ({error})"
             ));
             plan.endpoints = None;
             Ok(None)
         }
+        Err(error) if endpoints.listen.is_empty() => Err(error),
         Err(error) => Err(Error::Unavailable(format!(
             "{error}; if another program has the port, set `[zenoh] listen` to another"
         ))),

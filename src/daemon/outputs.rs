@@ -75,11 +75,12 @@ impl Outputs {
         self.viewer.send(encoded, bytes, self.when_full);
     }
 
-    /// Says which receivers of alerts have begun to fail.
-    pub fn report_failures(&mut self) {
-        while let Some(message) = self.notifier.next_failure() {
-            self.emit(Event::Notice { message });
-        }
+    /// Says which receivers of alerts have begun to fail, what has been repaired, and whether another run has this one's name.
+    pub fn give_notices(&mut self, is_over: bool) {
+        let mut notices = Vec::from_iter(std::iter::from_fn(|| self.notifier.next_failure()));
+        notices.extend(self.recorder.iter_mut().flat_map(|recorder| recorder.repairs(is_over)));
+        notices.extend(self.zenoh.as_mut().and_then(|(_, publisher)| publisher.clash()));
+        notices.into_iter().for_each(|message| self.emit(Event::Notice { message }));
     }
 
     /// Closes everything, with the summary as the last event of each.
@@ -87,14 +88,14 @@ impl Outputs {
         let sums = self.sums.take();
         self.record_sums(sums);
         summary.traffic.dropped.notifications = self.notifier.finish();
-        self.report_failures();
-        let last = |[recorded, over_limit]: [u64; 2]| {
-            (summary.traffic.frames_recorded, summary.traffic.frames_over_limit) = (recorded, over_limit);
+        self.give_notices(true);
+        let last = |kept| {
+            summary.traffic.kept = kept;
             Arc::new(Event::Summary(Box::new(summary)).encode())
         };
         let (encoded, closed) = match self.recorder {
             Some(recorder) => recorder.finish(last),
-            None => ({ last }([0; 2]), Ok(())),
+            None => ({ last }(Default::default()), Ok(())),
         };
         if let Some((session, publisher)) = self.zenoh {
             publisher.event(encoded.clone());

@@ -16,10 +16,9 @@ use crate::frame::{Channel, Scene};
 use crate::join::{JoinBy, Joiner};
 use crate::model::{Backend, Model, Task};
 use crate::monitor::{Binding, Monitor, Settings};
-use crate::network::Endpoints;
-use crate::publish::KEY_ROOT;
-
-pub(super) const DEFAULT_LISTEN: &str = "tcp/127.0.0.1:7447";
+use crate::network::{DEFAULT_ENDPOINT, Endpoints, KEY_ROOT};
+use crate::record::Keep;
+use crate::workers;
 
 /// What a rig file is read for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,7 +66,9 @@ pub struct Plan {
     pub(super) folder: PathBuf,
     /// What works, but may not be what the user meant.
     pub warnings: Vec<String>,
-    pub(super) recording_limit: u64,
+    pub(super) keep: Keep,
+    /// Whether windows go to other machines too.
+    pub workers: bool,
     /// The time between the monitored source's messages, as its calibration or the model has it.
     pub frame_seconds: Option<f64>,
     pub(super) monitor: Monitor,
@@ -119,18 +120,22 @@ impl Plan {
             problems.check("`[record] dir`", recordings.as_deref().map_or(Ok(()), check_writable));
             rig.alerts.receivers().iter().for_each(|receiver| _ = problems.check("`[alerts]`", receiver.validate()));
         }
-        if rig.record.max_gigabytes.is_some_and(|limit| limit.is_nan() || limit <= 0.0) {
-            problems.0.push("`[record] max_gigabytes` must be positive".into());
-        }
+        let keep = problems.check("", rig.record.keep());
         for (key, value) in [("`stride`", rig.stride), ("`rounds`", rig.rounds)] {
             problems.0.extend((value == Some(0)).then(|| format!("{key} must be at least 1")));
         }
 
         let mut adapt = rig.adapt.clone().filter(|adapt| adapt.enabled && purpose == Purpose::Running);
         problems.check("`[adapt]`", adapt.as_ref().map_or(Ok(()), Adapt::validate));
-        let lacks_recording = is_live && recordings.is_none() && adapt.as_ref().is_some_and(|adapt| adapt.fine_tune);
+        let obstacles = [
+            (recordings.is_none(), "without a recording"),
+            (rig.record.seconds_around_alerts.is_some(), "with only the frames around alerts"),
+            (rig.workers, "with `workers`, which have only the frozen model,"),
+        ];
+        let wants_tuning = is_live && adapt.as_ref().is_some_and(|adapt| adapt.fine_tune);
+        let obstacle = obstacles.into_iter().find_map(|(applies, cause)| (applies && wants_tuning).then_some(cause));
         // A file is through sooner than a training, and its scores should not depend on the machine's speed.
-        adapt.iter_mut().for_each(|adapt| adapt.fine_tune &= is_live && !lacks_recording);
+        adapt.iter_mut().for_each(|adapt| adapt.fine_tune &= is_live && obstacle.is_none());
 
         let planned = rig.source.iter().enumerate();
         let planned = planned.map(|(index, keys)| {
@@ -148,6 +153,10 @@ impl Plan {
         let settings = Settings { stride, rounds: rig.rounds.unwrap_or(1).max(1), probes: rig.probes.clone() };
         let (mut monitor, stream) =
             (problems.check("", Monitor::new(&task, &settings, binding.clone()))?, &sources[monitored].stream);
+        let clips = [(task.window, task.inputs.len()), (task.horizon * settings.rounds, task.outputs.len())];
+        for (frames, channels) in clips.into_iter().filter(|_| rig.workers) {
+            problems.check("`workers`", workers::check_size(frames, channels, task.grid.cells()));
+        }
         let conditions = Conditions {
             model_sha256: problems.check("`model`", model.sha256())?.unwrap_or_default(),
             operating_point: rig.operating_point.clone(),
@@ -167,22 +176,20 @@ impl Plan {
             .filter(|_| adapt.as_ref().is_some_and(|adapt| adapt.fine_tune));
         adapt.iter_mut().for_each(|adapt| adapt.fine_tune &= unchecked.is_none());
         let adapting = adapt.as_ref().map(|adapt| monitor.adapt(&model, adapt.options()));
-        let warnings = [
-            Vec::from_iter(
-                unchecked.map(|name| {
+        let warnings =
+            [
+                Vec::from_iter(unchecked.map(|name| {
                     format!("there is no fine-tuning, since it could spoil `{name}`, which is not measured")
-                }),
-            ),
-            Vec::from_iter(problems.check("`[adapt]`", adapting.transpose())?.flatten()),
-            Vec::from_iter(
-                lacks_recording
-                    .then(|| "without a recording there is no fine-tuning; the corrector works all the same".into()),
-            ),
-            baseline_warnings(baseline.as_ref(), stride, rig.alerts.false_alarm_hours),
-            warnings(&task, &sources[monitored]),
-            rough_joins(&task, &sources, monitored),
-        ]
-        .concat();
+                })),
+                Vec::from_iter(problems.check("`[adapt]`", adapting.transpose())?.flatten()),
+                Vec::from_iter(
+                    obstacle.map(|cause| format!("{cause} there is no fine-tuning; the corrector works all the same")),
+                ),
+                baseline_warnings(baseline.as_ref(), stride, rig.alerts.false_alarm_hours),
+                warnings(&task, &sources[monitored]),
+                rough_joins(&task, &sources, monitored),
+            ]
+            .concat();
         let (name, ()) = name.zip(alerting)?;
         monitor.watch(
             problems
@@ -225,7 +232,8 @@ impl Plan {
             monitored,
             endpoints,
             recordings,
-            recording_limit: rig.record.max_gigabytes.map_or(u64::MAX, |gigabytes| (gigabytes * 1e9) as u64),
+            keep: keep?,
+            workers: rig.workers,
             rig_file,
             zenoh_optional,
         })
@@ -254,14 +262,14 @@ fn channels(task: &Task, stream: &formats::Stream, binding: &Binding) -> Vec<Cha
 /// A run over a file opens zenoh only if asked to. Any other listens on loopback unless told otherwise.
 fn endpoints(rig: &Rig) -> (Option<Endpoints>, bool) {
     let has = |kind| rig.source.iter().any(|source| source.kind == kind);
-    let mut endpoints = rig.zenoh.clone().or_else(|| (!has(SourceKind::File)).then(Endpoints::default));
+    let mut endpoints = rig.zenoh.clone().or_else(|| (rig.workers || !has(SourceKind::File)).then(Endpoints::default));
     if let Some(Endpoints { listen, connect, config: None }) = &mut endpoints
         && listen.is_empty()
         && connect.is_empty()
     {
-        listen.push(DEFAULT_LISTEN.into());
+        listen.push(DEFAULT_ENDPOINT.into());
     }
-    (endpoints, rig.zenoh.is_none() && !has(SourceKind::Zenoh))
+    (endpoints, rig.zenoh.is_none() && !rig.workers && !has(SourceKind::Zenoh))
 }
 
 /// How the sources meet the model.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -11,6 +12,7 @@ use crate::error::{Result, bail};
 use crate::join::JoinBy;
 use crate::kernels::Precision;
 use crate::network::Endpoints;
+use crate::record::Keep;
 use crate::toml_file;
 
 /// A rig file's keys.
@@ -23,6 +25,8 @@ pub(super) struct Rig {
     pub rounds: Option<usize>,
     #[serde(default)]
     pub precision: Precision,
+    #[serde(default)]
+    pub workers: bool,
     #[serde(default)]
     pub probes: Vec<(usize, usize)>,
     #[serde(default)]
@@ -86,11 +90,26 @@ pub(super) struct Record {
     pub enabled: bool,
     pub dir: PathBuf,
     pub max_gigabytes: Option<f64>,
+    pub seconds_around_alerts: Option<f64>,
 }
 
 impl Default for Record {
     fn default() -> Self {
-        Self { enabled: true, dir: "runs".into(), max_gigabytes: None }
+        Self { enabled: true, dir: "runs".into(), max_gigabytes: None, seconds_around_alerts: None }
+    }
+}
+
+impl Record {
+    pub fn keep(&self) -> Result<Keep> {
+        if self.max_gigabytes.is_some_and(|limit| limit.is_nan() || limit <= 0.0) {
+            bail!("`[record] max_gigabytes` must be positive");
+        } else if self.seconds_around_alerts.is_some_and(|seconds| !(0.1..=3600.0).contains(&seconds)) {
+            bail!("`[record] seconds_around_alerts` must be from 0.1 to 3600");
+        }
+        Ok(Keep {
+            bytes: self.max_gigabytes.map_or(u64::MAX, |gigabytes| (gigabytes * 1e9) as u64),
+            around_alerts: self.seconds_around_alerts.map(Duration::from_secs_f64),
+        })
     }
 }
 
@@ -99,7 +118,7 @@ impl Rig {
     pub fn read(path: &Path) -> Result<(Self, String)> {
         let (mut rig, text): (Self, _) = toml_file::read(
             path,
-            &["model", "stride", "rounds", "precision", "probes", "baseline", "operating_point"],
+            &["model", "stride", "rounds", "precision", "workers", "probes", "baseline", "operating_point"],
         )?;
         let folder = path.parent().unwrap_or(Path::new(""));
         let sources = rig.source.iter_mut().flat_map(|source| source.path.iter_mut().chain(&mut source.calibration));

@@ -18,27 +18,28 @@ const PREFIX_BYTES: usize = 9;
 const CHUNK_HEADER_BYTES: usize = 40;
 
 /// What state a file was found in.
-pub(super) struct Condition {
+pub(crate) struct Condition {
     /// Places that were passed over.
     pub damaged: usize,
     /// Whether it ends as a finished file does.
     pub closed: bool,
 }
 
-/// The attachment of this name, if it is whole and comes before the first chunk.
-pub(super) fn attachment(path: &Path, name: &str) -> Result<Option<Vec<u8>>> {
-    let mut found = None;
-    walk_preamble(&mut open(path)?, |record| match record {
-        Record::Attachment { header, data, .. } if header.name == name => found = Some(data.into_owned()),
-        _ => {}
+/// Shows `visit` the whole records before the first chunk.
+pub(crate) fn preamble(path: &Path, mut visit: impl FnMut(Record) -> Result<()>) -> Result<()> {
+    let mut outcome = Ok(());
+    walk_preamble(&mut open(path)?, |record| {
+        if outcome.is_ok() {
+            outcome = visit(record);
+        }
     })
     .in_file(path)?;
-    Ok(found)
+    outcome
 }
 
-/// Shows `visit` each chunk whose CRC is right.
-pub(super) fn chunks(path: &Path, mut visit: impl FnMut(ChunkHeader, &[u8]) -> Result<()>) -> Result<Condition> {
-    let (mut file, mut body) = (open(path)?, Vec::new());
+/// Shows `visit` the records in each chunk whose CRC is right.
+pub(crate) fn chunks(path: &Path, mut visit: impl FnMut(Record) -> Result<()>) -> Result<Condition> {
+    let (closed, mut file, mut body) = (is_closed(path)?, open(path)?, Vec::new());
     let expected = walk_preamble(&mut file, |_| {}).in_file(path)?;
     // Nothing checks the lengths in the preamble, so a wrong one could have leapt over chunks.
     let mut next = next_sound_chunk(&mut file, 0, &mut body).in_file(path)?;
@@ -47,19 +48,26 @@ pub(super) fn chunks(path: &Path, mut visit: impl FnMut(ChunkHeader, &[u8]) -> R
         file.seek(SeekFrom::Start(position)).in_file(path)?;
         loop {
             match sound_record(&mut file, &mut body).in_file(path)? {
-                Some(Record::Chunk { header, data }) => visit(header, &data)?,
+                Some(Record::Chunk { header, data }) => {
+                    // Only the records are under the CRC, so the header's other fields are not trusted.
+                    let header =
+                        ChunkHeader { uncompressed_size: data.len() as u64, compression: String::new(), ..header };
+                    for record in mcap::read::ChunkReader::new(header, &data).in_file(path)? {
+                        visit(record.in_file(path)?)?;
+                    }
+                }
                 Some(Record::MessageIndex(_)) => {}
                 Some(Record::DataEnd(_)) => {
-                    return Ok(Condition { damaged, closed: is_closed(&mut file).in_file(path)? });
+                    return Ok(Condition { damaged, closed });
                 }
                 _ => break,
             }
             position += (PREFIX_BYTES + body.len()) as u64;
         }
         next = next_sound_chunk(&mut file, position, &mut body).in_file(path)?;
-        damaged += usize::from(next.is_some() || is_closed(&mut file).in_file(path)?);
+        damaged += usize::from(next.is_some() || closed);
     }
-    Ok(Condition { damaged, closed: is_closed(&mut file).in_file(path)? })
+    Ok(Condition { damaged, closed })
 }
 
 fn open(path: &Path) -> Result<BufReader<File>> {
@@ -78,11 +86,12 @@ fn walk_preamble(file: &mut BufReader<File>, mut visit: impl FnMut(Record)) -> i
     Ok(position)
 }
 
-fn is_closed(file: &mut BufReader<File>) -> io::Result<bool> {
-    let (length, mut end) = (file.get_ref().metadata()?.len(), Vec::new());
-    file.seek(SeekFrom::Start(length.saturating_sub(mcap::MAGIC.len() as u64)))?;
-    file.read_to_end(&mut end)?;
-    Ok(length > end.len() as u64 && end == mcap::MAGIC)
+/// Whether a file ends as a finished one does.
+pub(crate) fn is_closed(path: &Path) -> Result<bool> {
+    let (mut file, mut end) = (File::open(path).in_file(path)?, Vec::new());
+    let start = file.metadata().in_file(path)?.len().saturating_sub(mcap::MAGIC.len() as u64);
+    file.seek(SeekFrom::Start(start)).and_then(|_| file.read_to_end(&mut end)).in_file(path)?;
+    Ok(start > 0 && end == mcap::MAGIC)
 }
 
 /// Among the chunks, a record is sound only if its contents confirm its length.

@@ -8,7 +8,7 @@ mod exports;
 mod hdf5;
 mod hdf5_writer;
 mod image;
-mod mcap_scan;
+pub(crate) mod mcap_scan;
 pub mod multiphysics;
 pub mod npy;
 mod numbering;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use mcap::records::{ChunkHeader, Record};
+use mcap::records::Record;
 use serde::{Deserialize, Serialize};
 
 use super::{Reader, Stored, Stream, Trajectory, has_extension, list, mcap_scan};
@@ -64,6 +64,12 @@ impl Manifest {
         1 + 2 * source as u16 + u16::from(rejected)
     }
 
+    /// The reverse: the source, and whether the frames were rejected.
+    pub fn frames_on(&self, channel_id: u16) -> Option<(usize, bool)> {
+        let place = usize::from(channel_id.checked_sub(1)?);
+        (place / 2 < self.sources.len()).then_some((place / 2, place % 2 == 1))
+    }
+
     /// Keeps up with a command.
     pub fn follow(&mut self, command: &Command) {
         let Some(run) = command.next_run() else { return };
@@ -77,11 +83,6 @@ impl Manifest {
     pub fn parameters(&self) -> BTreeMap<String, f32> {
         let point = self.run.iter().flat_map(|run| &run.point.0);
         point.chain(&self.constants).map(|(name, &value)| (name.clone(), value)).collect()
-    }
-
-    fn frames_on(&self, channel_id: u16) -> Option<(usize, bool)> {
-        let place = usize::from(channel_id.checked_sub(1)?);
-        (place / 2 < self.sources.len()).then_some((place / 2, place % 2 == 1))
     }
 }
 
@@ -158,6 +159,11 @@ impl Recording {
         }
     }
 
+    /// Its files, in order.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
     /// The size of its files.
     pub fn bytes(&self) -> u64 {
         self.files.iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum()
@@ -167,21 +173,16 @@ impl Recording {
     pub fn read(&self, mut sink: impl FnMut(Item) -> Result<()>) -> Result<Vec<String>> {
         let mut notes = Vec::new();
         for path in &self.files {
-            let condition = mcap_scan::chunks(path, |header, data| {
-                // Only the records are under the CRC, so the header's other fields are not trusted.
-                let header = ChunkHeader { uncompressed_size: data.len() as u64, compression: String::new(), ..header };
-                for record in mcap::read::ChunkReader::new(header, data).in_file(path)? {
-                    let Record::Message { header, data } = record.in_file(path)? else { continue };
-                    let message = || Message::parse(data.to_vec()).in_file(path);
-                    sink(match self.manifest.frames_on(header.channel_id) {
-                        Some((source, rejected)) => {
-                            Item::Frame(Recorded { source, rejected, received: header.log_time, message: message()? })
-                        }
-                        None if data.starts_with(b"{") => Item::Event(&data, header.log_time),
-                        None => Item::Sums(message()?),
-                    })?;
-                }
-                Ok(())
+            let condition = mcap_scan::chunks(path, |record| {
+                let Record::Message { header, data } = record else { return Ok(()) };
+                let message = || Message::parse(data.to_vec()).in_file(path);
+                sink(match self.manifest.frames_on(header.channel_id) {
+                    Some((source, rejected)) => {
+                        Item::Frame(Recorded { source, rejected, received: header.log_time, message: message()? })
+                    }
+                    None if data.starts_with(b"{") => Item::Event(&data, header.log_time),
+                    None => Item::Sums(message()?),
+                })
             })?;
             if condition.damaged > 0 {
                 notes.push(format!("{}: passed over {} damaged places", path.display(), condition.damaged));
@@ -294,7 +295,16 @@ fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
     struct Version {
         format_version: u32,
     }
-    let Some(json) = mcap_scan::attachment(path, MANIFEST)? else { return Ok(None) };
+    let mut json = None;
+    mcap_scan::preamble(path, |record| {
+        if let Record::Attachment { header, data, .. } = record
+            && header.name == MANIFEST
+        {
+            json = Some(data.into_owned());
+        }
+        Ok(())
+    })?;
+    let Some(json) = json else { return Ok(None) };
     let Version { format_version } = serde_json::from_slice(&json).in_file(path)?;
     if format_version > FORMAT_VERSION {
         let cause = format!(

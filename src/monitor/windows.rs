@@ -46,6 +46,11 @@ impl Monitor {
         })
     }
 
+    /// Whether the window with this id has been neither skipped nor retired.
+    pub fn is_open(&self, id: u64) -> bool {
+        self.pending.binary_search_by_key(&id, |window| window.id).is_ok()
+    }
+
     /// Takes the model's answer, hands what is made of it to `publish`, and scores it against the frames that have
     /// arrived already.
     pub fn finish_with(
@@ -53,7 +58,7 @@ impl Monitor {
         Forecast { id, frame, clip, rounding, others }: Forecast,
         publish: impl FnOnce(Published),
     ) {
-        self.rounding = rounding;
+        self.rounding = rounding.or(self.rounding);
         let Some(index) = self.pending.iter().position(|window| window.id == id) else { return };
         if let Ok(forecast) = clip {
             let pending = &mut self.pending[index];

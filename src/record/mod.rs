@@ -3,8 +3,11 @@
 //! What it has counted as recorded is with the operating system, and survives a kill. A second
 //! thread has it written to the disk, so that a slow disk does not hold frames back in the queue.
 
+mod delay;
+mod repair;
 mod schema;
 mod segment;
+mod writer;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -13,21 +16,34 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::error::{Error, InFile, Result};
-use crate::event::{Encoded, Event};
+use crate::error::{Error, Result};
+use crate::event::{Encoded, Kept};
 use crate::formats::recording::Manifest;
 use crate::queue::{self, WhenFull};
 use crate::threads;
 use crate::wire::Message;
-use segment::Segment;
+pub use repair::{Repaired, repair};
+use writer::Writer;
 
 /// Eight seconds of a 64 x 128 PIV stream at 400 Hz, or of a 64 x 64 camera at 4 kHz.
 const QUEUE_BYTES: usize = 256 << 20;
-/// Frames gather for this long between flushes: each flush ends a chunk, which costs an index entry.
-const FLUSH_INTERVAL: Duration = Duration::from_millis(10);
 const SYNC_INTERVAL: Duration = Duration::from_millis(100);
-/// After a failed write, a new file is tried this often.
-const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+/// A write that takes longer is reported while it lasts.
+const STALLED: Duration = Duration::from_secs(3);
+
+/// How much to record.
+#[derive(Debug, Clone, Copy)]
+pub struct Keep {
+    /// After this many bytes of frames and events, only the last event is written.
+    pub bytes: u64,
+    /// Only the frames within this time of an alert or a command.
+    pub around_alerts: Option<Duration>,
+}
+
+impl Keep {
+    /// Everything.
+    pub const ALL: Self = Self { bytes: u64::MAX, around_alerts: None };
+}
 
 /// What every file of a recording starts with.
 pub struct Preamble {
@@ -112,6 +128,9 @@ impl Inlet {
 struct Progress {
     frames: AtomicU64,
     over_limit: AtomicU64,
+    between_alerts: AtomicU64,
+    /// When the write that is going on began, or zero.
+    busy_since: AtomicU64,
     bytes: AtomicU64,
     /// On the disk, as of the last sync.
     free: Mutex<Option<u64>>,
@@ -119,6 +138,12 @@ struct Progress {
 }
 
 impl Progress {
+    fn kept(&self) -> Kept {
+        let [frames_recorded, frames_over_limit, frames_between_alerts] =
+            [&self.frames, &self.over_limit, &self.between_alerts].map(|count| count.load(Ordering::Relaxed));
+        Kept { frames_recorded, frames_over_limit, frames_between_alerts }
+    }
+
     fn set_fault(&self, fault: Option<String>) {
         *self.fault.lock().unwrap_or_else(PoisonError::into_inner) = fault;
     }
@@ -133,12 +158,13 @@ pub struct Recorder {
     progress: Arc<Progress>,
     limit: u64,
     thread: JoinHandle<Writer>,
+    repairs: Option<JoinHandle<Vec<String>>>,
 }
 
 impl Recorder {
-    /// Makes a new folder in `parent`, named by the time, and starts its first file. After `limit`
-    /// bytes of frames and events, only the last event is written.
-    pub fn start(parent: &Path, preamble: Preamble, limit: u64) -> Result<Self> {
+    /// Makes a new folder in `parent`, named by the time, and starts its first file. Meanwhile it repairs the files
+    /// that earlier runs have left unclosed there.
+    pub fn start(parent: &Path, preamble: Preamble, keep: Keep) -> Result<Self> {
         let folder =
             new_folder(parent).map_err(|cause| Error::file(parent, format!("cannot hold a recording: {cause}")))?;
         let clock = Clock { start: Instant::now(), since_1970: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() };
@@ -147,32 +173,22 @@ impl Recorder {
         let (shared, synced) = (progress.clone(), folder.clone());
         threads::spawn("sync", move || sync_files(&files, &synced, &shared))?;
 
-        let mut writer = Writer {
-            folder: folder.clone(),
-            preamble,
-            clock,
-            segment: None,
-            segments: 0,
-            unflushed: 0,
-            limit,
-            retry_at: None,
-            to_sync,
-            progress: progress.clone(),
-        };
-        writer.open_segment().in_file(&folder)?;
-        let (queue, entries) = queue::bounded(QUEUE_BYTES);
+        let writer = Writer::new(folder.clone(), (preamble, keep), clock, to_sync, progress.clone());
+        let writer = writer.map_err(|cause| Error::file(&folder, describe(cause)))?;
+        let ((queue, entries), parent) = (queue::bounded(QUEUE_BYTES), parent.to_owned());
         let thread = threads::spawn("recorder", move || writer.run(entries))?;
-        Ok(Self { folder, inlet: Inlet { queue, clock }, progress, limit, thread })
+        let repairs = Some(threads::spawn("repairs", move || repair::repair_unclosed(&parent))?);
+        Ok(Self { folder, inlet: Inlet { queue, clock }, progress, limit: keep.bytes, thread, repairs })
     }
 
-    /// Frames that fit the rig and are in the recording.
-    pub fn frames(&self) -> u64 {
-        self.progress.frames.load(Ordering::Relaxed)
+    /// What has become of the frames that fit the rig.
+    pub fn kept(&self) -> Kept {
+        self.progress.kept()
     }
 
-    /// Those that came after the limit was reached.
-    pub fn frames_over_limit(&self) -> u64 {
-        self.progress.over_limit.load(Ordering::Relaxed)
+    /// What the repairs have done, once, when they are over. With `wait`, it waits for that.
+    pub fn repairs(&mut self, wait: bool) -> Vec<String> {
+        self.repairs.take_if(|thread| wait || thread.is_finished()).map(threads::join).unwrap_or_default()
     }
 
     /// The bytes of frames and events so far.
@@ -188,26 +204,21 @@ impl Recorder {
 
     /// Why nothing is being written, if so.
     pub fn fault(&self) -> Option<String> {
-        self.progress.fault.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        let since = self.progress.busy_since.load(Ordering::Relaxed);
+        let is_stalled = since > 0 && Duration::from_nanos(self.inlet.now().saturating_sub(since)) > STALLED;
+        let stalled = || format!("the disk does not answer, and only {} MiB can wait for it", QUEUE_BYTES >> 20);
+        self.progress.fault.lock().unwrap_or_else(PoisonError::into_inner).clone().or(is_stalled.then(stalled))
     }
 
     /// Writes what is queued, then the event that `last` makes of the final counts of frames, and
     /// closes the recording. Returns that event, and whether the closing worked.
-    pub fn finish(self, last: impl FnOnce([u64; 2]) -> Arc<Encoded>) -> (Arc<Encoded>, Result<()>) {
+    pub fn finish(self, last: impl FnOnce(Kept) -> Arc<Encoded>) -> (Arc<Encoded>, Result<()>) {
         self.inlet.queue.send(None, 0, WhenFull::Wait);
-        let mut writer = threads::join(self.thread);
-        let event = last([&self.progress.frames, &self.progress.over_limit].map(|count| count.load(Ordering::Relaxed)));
-        writer.retry_at = None;
-        let written = writer.write(&Entry::Event(event.clone()), writer.clock.nanoseconds());
-        let closed = written
-            .and_then(|()| writer.close_segment())
-            .and_then(|file| Ok(file.map_or(Ok(()), |file| file.sync_all())?));
-        (
-            event,
-            closed.map_err(|cause| {
-                Error::file(&self.folder, format!("the recording could not be closed: {}", describe(cause)))
-            }),
-        )
+        let writer = threads::join(self.thread);
+        let event = last(self.progress.kept());
+        let unclosed =
+            |cause| Error::file(&self.folder, format!("the recording could not be closed: {}", describe(cause)));
+        (event.clone(), writer.close(&Entry::Event(event)).map_err(unclosed))
     }
 }
 
@@ -239,102 +250,5 @@ fn describe(error: mcap::McapError) -> String {
     match error {
         mcap::McapError::Io(cause) => cause.to_string(),
         other => other.to_string(),
-    }
-}
-
-struct Writer {
-    folder: PathBuf,
-    preamble: Preamble,
-    clock: Clock,
-    segment: Option<Segment>,
-    segments: usize,
-    unflushed: u64,
-    limit: u64,
-    retry_at: Option<Instant>,
-    to_sync: mpsc::SyncSender<Arc<File>>,
-    progress: Arc<Progress>,
-}
-
-impl Writer {
-    fn run(mut self, mut entries: queue::Receiver<Option<(Entry, u64)>>) -> Self {
-        let mut open = true;
-        while open {
-            let mut next = entries.wait();
-            open = next.is_some();
-            let flush_at = Instant::now() + FLUSH_INTERVAL;
-            while let Some(item) = next {
-                open = item.is_some();
-                match item {
-                    Some((entry, _)) if self.progress.bytes.load(Ordering::Relaxed) >= self.limit => {
-                        _ = self.progress.over_limit.fetch_add(entry.frames(), Ordering::Relaxed)
-                    }
-                    Some((entry, time)) => self.attempt(|writer| writer.write(&entry, time)),
-                    None => {}
-                }
-                next = if open && Instant::now() < flush_at { entries.poll() } else { None };
-            }
-            self.attempt(Self::flush);
-            std::thread::sleep(flush_at.saturating_duration_since(Instant::now()));
-        }
-        self
-    }
-
-    /// On a failure the file is given up as it is; it stays readable up to its last whole chunk.
-    fn attempt(&mut self, step: impl FnOnce(&mut Self) -> mcap::McapResult<()>) {
-        if let Err(cause) = step(self) {
-            (self.segment, self.unflushed, self.retry_at) = (None, 0, Some(Instant::now() + RETRY_INTERVAL));
-            if !self.folder.exists() {
-                self.progress.frames.store(0, Ordering::Relaxed);
-            }
-            self.progress.set_fault(Some(describe(cause)));
-        }
-    }
-
-    fn write(&mut self, entry: &Entry, time: u64) -> mcap::McapResult<()> {
-        if self.segment.is_none() && self.retry_at.is_none_or(|time| time <= Instant::now()) {
-            self.open_segment()?;
-        }
-        if let Entry::Event(encoded) = entry
-            && let Event::Control(control) = &encoded.event
-        {
-            self.preamble.manifest.follow(&control.command);
-        }
-        let Some(segment) = &mut self.segment else { return Ok(()) };
-        segment.write(entry, time)?;
-        self.unflushed += entry.frames();
-        self.progress.bytes.fetch_add(entry.bytes() as u64, Ordering::Relaxed);
-        Ok(())
-    }
-
-    fn flush(&mut self) -> mcap::McapResult<()> {
-        let Some(segment) = &mut self.segment else { return Ok(()) };
-        segment.flush()?;
-        let frames = std::mem::take(&mut self.unflushed);
-        self.progress.frames.fetch_add(frames, Ordering::Relaxed);
-        if frames > 0 && self.retry_at.take().is_some() {
-            self.progress.set_fault(None);
-        }
-        // If the channel is full, a sync that covers these bytes is due anyway.
-        let _ = self.to_sync.try_send(segment.file.clone());
-        if segment.is_due_to_close()
-            && let Some(file) = self.close_segment()?
-        {
-            let _ = self.to_sync.send(file);
-        }
-        Ok(())
-    }
-
-    fn open_segment(&mut self) -> mcap::McapResult<()> {
-        std::fs::create_dir_all(&self.folder)?;
-        let path = self.folder.join(format!("{:06}.mcap", self.segments));
-        let created = Segment::create(&path, &self.preamble, self.clock.nanoseconds());
-        // A start that failed holds no frame, and would pile up for as long as the disk is full.
-        self.segment = Some(created.inspect_err(|_| drop(std::fs::remove_file(&path)))?);
-        self.segments += 1;
-        Ok(())
-    }
-
-    fn close_segment(&mut self) -> mcap::McapResult<Option<Arc<File>>> {
-        self.segment.take().map(Segment::finish).transpose()
     }
 }

@@ -13,7 +13,7 @@ use mcap::{Attachment, McapResult, WriteOptions, Writer};
 
 use super::{Entry, Preamble, schema};
 use crate::event::Event;
-use crate::formats::recording::{MANIFEST, Manifest};
+use crate::formats::recording::{MANIFEST, Manifest, is_event};
 
 /// A file is closed at this size or age. The writer keeps its index in memory until then.
 const MAX_BYTES: usize = 1 << 30;
@@ -30,13 +30,27 @@ pub(super) struct Segment {
     opened: Instant,
 }
 
+/// Without seeking, a chunk reaches the file in one piece with its length and CRC in place.
+pub(super) fn options() -> WriteOptions {
+    let options = WriteOptions::new().library(format!("wakecast {}", crate::VERSION));
+    options.disable_seeking(true).calculate_data_section_crc(false)
+}
+
+/// The topic and the encoding of the channel that has this id and carries such data.
+pub(super) fn topic_of(manifest: &Manifest, channel_id: u16, data: &[u8]) -> (String, &'static str) {
+    match (manifest.frames_on(channel_id), Event::KINDS.iter().find(|kind| is_event(data, kind))) {
+        (Some((source, false)), _) => (format!("frames/{}", manifest.sources[source].name), "wkc1"),
+        (Some((source, true)), _) => (format!("rejected/{}", manifest.sources[source].name), "wkc1"),
+        (None, Some(kind)) => (format!("events/{kind}"), "json"),
+        (None, None) => ("sums".into(), "wkc1"),
+    }
+}
+
 impl Segment {
     /// Starts a file that does not exist yet, with all that is needed to read it alone.
     pub fn create(path: &Path, preamble: &Preamble, now: u64) -> McapResult<Self> {
         let file = Arc::new(File::create_new(path)?);
-        // Without seeking, a chunk reaches the file in one piece with its length and CRC in place.
-        let options = WriteOptions::new().library(format!("wakecast {}", crate::VERSION)).disable_seeking(true);
-        let mut writer = options.calculate_data_section_crc(false).create(NoSeek::new(BufWriter::new(file.clone())))?;
+        let mut writer = options().create(NoSeek::new(BufWriter::new(file.clone())))?;
 
         let Preamble { manifest, rig_file } = preamble;
         let json = serde_json::to_vec_pretty(manifest).map_err(std::io::Error::other)?;
@@ -63,14 +77,9 @@ impl Segment {
 
         for (source, stream) in manifest.sources.iter().enumerate() {
             let channels = BTreeMap::from([("channels".to_owned(), stream.channels.join(","))]);
-            for (rejected, topic) in [(false, "frames"), (true, "rejected")] {
-                writer.add_channel_with_id(
-                    Manifest::channel_id(source, rejected),
-                    0,
-                    &format!("{topic}/{}", stream.name),
-                    "wkc1",
-                    &channels,
-                )?;
+            for id in [false, true].map(|rejected| Manifest::channel_id(source, rejected)) {
+                let (topic, encoding) = topic_of(manifest, id, &[]);
+                writer.add_channel_with_id(id, 0, &topic, encoding, &channels)?;
             }
         }
         let event_channels = Event::KINDS.iter().map(|kind| {

@@ -102,12 +102,18 @@ pub(super) fn exposition(rig: &str, status: &Status) -> String {
         sources(|source| source.bad_messages as f64),
     );
     out.family("frame_rate_hertz", "Frames a second.", "source", sources(|source| source.rate_hz));
-    out.single("frames_recorded_total", "Frames in the recording.", count(traffic.frames_recorded));
+    out.single("frames_recorded_total", "Frames in the recording.", count(traffic.kept.frames_recorded));
     out.single("windows_total", "Windows scored.", count(status.windows));
     out.single("windows_skipped_total", "Windows that the model was too slow for.", count(status.windows_skipped));
     let dropped = serde_json::json!(traffic.dropped);
     let dropped = dropped.as_object().into_iter().flatten().map(|(queue, count)| (queue.as_str(), count.as_f64()));
     out.family("dropped_total", "Items that found a queue full.", "queue", dropped);
+    out.single("workers", "Workers that are connected.", traffic.workers.map(|workers| workers.connected as f64));
+    out.single(
+        "workers_lost_total",
+        "Workers that have gone.",
+        traffic.workers.and_then(|workers| count(workers.lost)),
+    );
     out.single("forecast_seconds", "What a forecast takes.", Some(status.forecast_ms / 1e3));
     out.single("latency_seconds", "From a window's last frame to its forecast.", status.latency_ms.map(|ms| ms / 1e3));
     out.single(

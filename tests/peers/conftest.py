@@ -1,6 +1,8 @@
 """Checks against other people's software, on real PIV. They need the release binary and `../shared`."""
 
 import json
+import os
+import re
 import signal
 import socket
 import subprocess
@@ -23,24 +25,36 @@ def wakecast(*arguments):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def run_page(name, folder, blocks=slice(None)):
+    """Runs the shell blocks of a page of the manual, and returns what they print."""
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL)[blocks])
+    path = f"{BINARY.parent}:{os.environ['PATH']}"
+    command = ["bash", "-ec", f"trap 'jobs -p | xargs -r kill' EXIT\n{script}"]
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True, timeout=900
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 class Daemon:
     def __init__(self, *arguments):
         self.process = subprocess.Popen([BINARY, *arguments, "--json"], stdout=subprocess.PIPE, text=True)
         ready = self.wait_for("ready")
         self.recording, self.web = Path(ready["recording"]), ready["web"]
 
-    def wait_for(self, kind, /, **values):
+    def wait_for(self, kind, wanted=lambda _: True, /, **values):
         for line in self.process.stdout:
             event = json.loads(line)
-            if event["event"] == kind and values.items() <= event.items():
+            if event["event"] == kind and values.items() <= event.items() and wanted(event):
                 return event
             assert event.get("seconds", 0) < 60, f"no {kind} with {values}"
         raise AssertionError(f"the run ended without a {kind}")
 
-    def stop(self):
+    def stop(self, status=0):
         self.process.send_signal(signal.SIGINT)
         summary = self.wait_for("summary")
-        assert self.process.wait(60) == 0
+        assert self.process.wait(60) == status
         return summary
 
 

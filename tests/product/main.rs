@@ -9,13 +9,19 @@ mod control;
 mod coupled;
 mod data;
 mod exports;
+#[cfg(unix)]
+mod faults;
+mod limits;
 mod networks;
 mod recordings;
 mod rig_files;
 #[cfg(unix)]
 mod serial;
+mod stored;
 #[cfg(unix)]
 mod streams;
 mod support;
 mod training;
 mod virtual_rigs;
+#[cfg(unix)]
+mod workers;

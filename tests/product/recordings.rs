@@ -8,7 +8,7 @@ use wakecast::event::Event;
 use wakecast::formats::recording::{FORMAT_VERSION, Manifest, Recording};
 use wakecast::formats::{self, Stream};
 use wakecast::queue::WhenFull;
-use wakecast::record::{Entry, Preamble, Recorder};
+use wakecast::record::{Entry, Keep, Preamble, Recorder};
 use wakecast::wire::{Layout, Message, SampleType};
 
 use crate::support::*;
@@ -39,7 +39,7 @@ fn record(parent: &Path, batches: &[Vec<Message>]) -> PathBuf {
         run: None,
         scene: None,
     };
-    let recorder = Recorder::start(parent, Preamble { manifest, rig_file: String::new() }, u64::MAX).unwrap();
+    let recorder = Recorder::start(parent, Preamble { manifest, rig_file: String::new() }, Keep::ALL).unwrap();
     let mut count = 0;
     for batch in batches {
         for message in batch {
@@ -49,11 +49,20 @@ fn record(parent: &Path, batches: &[Vec<Message>]) -> PathBuf {
             );
         }
         count += batch.len() as u64;
-        wait_until(|| recorder.frames() == count);
+        wait_until(|| recorder.kept().frames_recorded == count);
     }
     let folder = recorder.folder.clone();
     recorder.finish(|_| Arc::new(Event::Notice { message: "end".into() }.encode())).1.unwrap();
     folder
+}
+
+/// The frames of one file, as the library's own reader finds them through its index.
+pub fn indexed_frames(path: &Path) -> Vec<Message> {
+    let bytes = std::fs::read(path).unwrap();
+    let summary = mcap::Summary::read(&bytes).unwrap().unwrap();
+    let messages = summary.chunk_indexes.iter().flat_map(|chunk| summary.stream_chunk(&bytes, chunk).unwrap());
+    let frames = messages.map(Result::unwrap).filter(|message| message.channel.topic == "frames/piv");
+    frames.map(|message| Message::parse(message.data.to_vec()).unwrap()).collect()
 }
 
 pub fn read_frames(path: &Path) -> wakecast::Result<Vec<Message>> {
@@ -154,4 +163,27 @@ fn a_cut_or_a_flipped_bit_costs_only_its_own_chunk() {
     assert_eq!(read(&damaged).unwrap(), [&frames[..4], &frames[5..]].concat());
     let notes = Recording::open(&lab.path("damaged.mcap")).unwrap().read(|_| Ok(())).unwrap();
     assert!(notes[0].contains("1 damaged places"));
+}
+
+#[test]
+fn repair_gives_a_cut_or_damaged_file_an_index_and_keeps_a_damaged_original() {
+    let lab = Lab::new();
+    let frames: Vec<_> = (0..12).map(frame).collect();
+    let folder = record(&lab.path("runs"), &frames.iter().map(|frame| vec![frame.clone()]).collect::<Vec<_>>());
+    assert_eq!(lab.text("repair runs").trim(), "every file is sound");
+    let (file, bytes) = (folder.join("000000.mcap"), std::fs::read(folder.join("000000.mcap")).unwrap());
+    let place = |part: &[u8]| bytes.windows(part.len()).position(|found| found == part).unwrap();
+
+    std::fs::write(&file, &bytes[..place(frames[7].bytes()) + 50]).unwrap();
+    assert!(lab.json("repair runs")["repaired"][0]["original"].is_null());
+    assert_eq!(indexed_frames(&file), &frames[..7]);
+    for (at, expected) in [(place(frames[0].bytes()), &frames[1..]), (place(b"frames/piv"), &frames[..])] {
+        let mut damaged = bytes.clone();
+        damaged[at] ^= 1;
+        std::fs::write(&file, &damaged).unwrap();
+        let original = lab.json("repair runs")["repaired"][0]["original"].clone();
+        assert_eq!(std::fs::read(lab.path(original.as_str().unwrap())).unwrap(), damaged);
+        assert_eq!((&indexed_frames(&file)[..], &read_frames(&folder).unwrap()[..]), (expected, expected));
+    }
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 3);
 }

@@ -12,28 +12,28 @@ use zenoh::qos::CongestionControl;
 use crate::recordings::read_frames;
 use crate::support::*;
 
-fn connect(endpoint: &str) -> zenoh::Session {
+pub fn connect(endpoint: &str) -> zenoh::Session {
     Endpoints { connect: vec![endpoint.into()], ..Endpoints::default() }.open().unwrap()
 }
 
-struct Sender {
+pub struct Sender {
     publisher: zenoh::pubsub::Publisher<'static>,
     session: zenoh::Session,
 }
 
 impl Sender {
-    fn new(endpoint: &str, key: &'static str) -> Self {
+    pub fn new(endpoint: &str, key: &'static str) -> Self {
         let session = connect(endpoint);
         let publisher = session.declare_publisher(key).congestion_control(CongestionControl::Block).wait().unwrap();
         wait_until(|| publisher.matching_status().wait().unwrap().matching());
         Self { publisher, session }
     }
 
-    fn put(&self, bytes: Vec<u8>) {
+    pub fn put(&self, bytes: Vec<u8>) {
         self.publisher.put(bytes).wait().unwrap();
     }
 
-    fn send(&self, frames: impl IntoIterator<Item = Message>) {
+    pub fn send(&self, frames: impl IntoIterator<Item = Message>) {
         frames.into_iter().for_each(|frame| self.put(frame.into_bytes()));
     }
 }
@@ -45,7 +45,7 @@ impl Drop for Sender {
 }
 
 /// A rig on a port of its own, with `top` and `source` as further keys.
-fn start(lab: &Lab, top: &str, source: &str) -> (Daemon, String) {
+pub fn start(lab: &Lab, top: &str, source: &str) -> (Daemon, String) {
     let endpoint = free_endpoint();
     let rig = format!(
         "{top}\nzenoh.listen = ['{endpoint}']\n[[source]]\nkind = 'zenoh'\nkey = 'rig/piv'\nname = 'piv'\n{source}"
@@ -219,19 +219,6 @@ fn a_silence_alert_names_the_source_that_stopped() {
 }
 
 #[test]
-fn what_was_counted_as_recorded_survives_a_kill() {
-    let lab = Lab::new();
-    let (mut daemon, endpoint) = start(&lab, "", "");
-    Sender::new(&endpoint, "rig/piv").send((0..500).map(frame));
-    daemon.await_frames(500);
-    daemon.child.kill().unwrap();
-    daemon.child.wait().unwrap();
-    let exported = lab.json(&format!("export {} -o out", daemon.recording));
-    assert!(exported["notes"][0].as_str().unwrap().contains("was not closed"));
-    assert!(read_frames(&lab.path("out")).unwrap().into_iter().eq((0..500).map(frame)));
-}
-
-#[test]
 fn frames_that_make_no_window_and_a_wrong_frame_rate_are_reported() {
     let lab = Lab::new();
     let (mut daemon, endpoint) = start(&lab, "", "");
@@ -255,8 +242,7 @@ fn a_deleted_recording_is_a_disk_alert_and_a_failed_run() {
     wait_until(|| Recording::is_in(Path::new(&daemon.recording)));
     sender.send((5..8).map(frame));
     daemon.next("status", |status| status["frames_received"] == 8 && status["frames_recorded"] == 3);
-    rustix::process::kill_process(rustix::process::Pid::from_child(&daemon.child), rustix::process::Signal::INT)
-        .unwrap();
+    daemon.signal(rustix::process::Signal::INT);
     daemon.next("summary", |_| true);
     assert_eq!(daemon.child.wait().unwrap().code(), Some(1));
 }

@@ -182,14 +182,19 @@ impl Lab {
     /// Starts `run` on a rig file with these lines after `model`, and waits until it is ready.
     pub fn start(&self, rig: &str) -> Daemon {
         self.write("rig.toml", format!("model = 'model.safetensors'\n{rig}"));
-        let mut child = self.command("run rig.toml --json").stdout(Stdio::piped()).spawn().unwrap();
+        let mut daemon = self.spawn("run rig.toml --json");
+        daemon.recording = daemon.next("ready", |_| true)["recording"].as_str().unwrap_or_default().to_owned();
+        daemon
+    }
+
+    /// Starts a command that goes on until it is stopped.
+    pub fn spawn(&self, arguments: &str) -> Daemon {
+        let mut child = self.command(arguments).stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
         // With no room in the channel, a test that does not ask for events is a viewer that has stopped reading.
         let (sender, events) = mpsc::sync_channel(0);
         std::thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        let mut daemon = Daemon { child, events, seen: Vec::new(), recording: String::new() };
-        daemon.recording = daemon.next("ready", |_| true)["recording"].as_str().unwrap_or_default().to_owned();
-        daemon
+        Daemon { child, events, seen: Vec::new(), recording: String::new() }
     }
 }
 
@@ -226,18 +231,31 @@ impl Daemon {
         self.next("status", |status| status["frames_recorded"] == count);
     }
 
+    /// Waits for a notice with these words, unless there has been one.
+    #[track_caller]
+    pub fn await_notice(&mut self, words: &str) {
+        let has_them = |event: &Value| event["message"].as_str().is_some_and(|message| message.contains(words));
+        if !self.seen.iter().any(has_them) {
+            self.next("notice", has_them);
+        }
+    }
+
     /// The messages of the alerts of one kind and state so far.
     pub fn alerts(&self, kind: &str, state: &str) -> Vec<&str> {
         let alerts = self.seen.iter().filter(|event| event["kind"] == kind && event["state"] == state);
         alerts.map(|alert| alert["message"].as_str().unwrap()).collect()
     }
 
+    #[cfg(unix)]
+    pub fn signal(&self, signal: rustix::process::Signal) {
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal).unwrap();
+    }
+
     /// Sends SIGTERM, and returns the summary.
     #[cfg(unix)]
     #[track_caller]
     pub fn stop(&mut self) -> Value {
-        rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), rustix::process::Signal::TERM)
-            .unwrap();
+        self.signal(rustix::process::Signal::TERM);
         let summary = self.next("summary", |_| true);
         assert!(self.events.recv().is_err(), "the summary is the last event");
         assert!(self.child.wait().unwrap().success());

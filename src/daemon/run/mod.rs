@@ -11,11 +11,11 @@ use tokio::time::MissedTickBehavior;
 
 use super::adapting::Progress;
 use super::controller::Controller;
+use super::forecasting::Forecasting;
 use super::intake::{Input, Tally};
 use super::machine::Machine;
 use super::outputs::Outputs;
 use super::watch::Watch;
-use super::worker::Worker;
 use crate::alert::{AlertKind, Latch};
 use crate::control::Command;
 use crate::error::{Error, Result};
@@ -64,7 +64,7 @@ pub(super) struct Watched {
 pub(super) struct Run {
     monitor: Monitor,
     joiner: Joiner<Joined>,
-    worker: Worker,
+    forecasting: Forecasting,
     sources: Vec<Watched>,
     pub outputs: Outputs,
     controller: Arc<Controller>,
@@ -90,7 +90,7 @@ pub(super) struct Run {
 impl Run {
     pub fn new(
         (monitor, joiner): (Monitor, Joiner<Joined>),
-        worker: Worker,
+        forecasting: Forecasting,
         (sources, controller): (Vec<Watched>, Arc<Controller>),
         outputs: Outputs,
         inputs: queue::Sender<Input>,
@@ -100,7 +100,7 @@ impl Run {
         Self {
             monitor,
             joiner,
-            worker,
+            forecasting,
             sources,
             outputs,
             controller,
@@ -159,8 +159,8 @@ impl Run {
         self.monitor.end_of_stream();
         self.sources.iter_mut().filter_map(|source| source.sequencer.as_mut()).for_each(Sequencer::flush);
         self.advance();
-        while outcome.is_ok() && self.worker.is_busy() {
-            outcome = self.worker.answer().await.map(|forecast| self.finish(forecast));
+        while outcome.is_ok() && self.forecasting.is_busy() {
+            outcome = self.forecasting.answer().await.map(|forecast| self.finish(forecast));
         }
 
         let mut findings = self.monitor.findings();
@@ -192,7 +192,7 @@ impl Run {
         let mut ticks = tokio::time::interval_at((Instant::now() + STATUS_INTERVAL).into(), STATUS_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let busy = self.worker.is_busy();
+            let (busy, has_room) = (self.forecasting.is_busy(), self.forecasting.has_room());
             // Frames go before forecasts: if scoring cannot keep up, windows are skipped and no frame is.
             let input = tokio::select! {
                 biased;
@@ -202,8 +202,8 @@ impl Run {
                     continue;
                 }
                 Some(input) = arrivals.live.next() => input,
-                Some(input) = arrivals.stored.next(), if !busy => input,
-                forecast = self.worker.answer(), if busy => {
+                Some(input) = arrivals.stored.next(), if has_room => input,
+                forecast = self.forecasting.answer(), if busy => {
                     self.finish(forecast?);
                     continue;
                 }
@@ -234,7 +234,7 @@ impl Run {
 
     fn push(&mut self, message: Arc<Message>, sensors: &[f32], arrived: Instant) {
         let before = self.monitor.windows_begun();
-        let start_model = |monitor: &mut Monitor| self.worker.feed(|| monitor.next_request());
+        let start_model = |monitor: &mut Monitor| self.forecasting.feed(|| monitor.next_request());
         self.monitor
             .push_with(Arc::unwrap_or_clone(message), sensors, start_model)
             .expect("the intake has checked the shape");
@@ -265,7 +265,7 @@ impl Run {
                         self.joiner.reading(index, &message);
                     } else {
                         if !source.can_wait {
-                            self.monitor.limit_backlog(self.worker.backlog());
+                            self.monitor.limit_backlog(self.forecasting.backlog());
                         }
                         self.clock_check.iter_mut().for_each(|(_, times)| times.push(message.time()));
                         match stored.is_empty() {
@@ -291,7 +291,7 @@ impl Run {
 
     fn finish(&mut self, (forecast, swap): (Forecast, Option<Swap>)) {
         // The model starts on the next window while this one is scored.
-        self.worker.feed(|| self.monitor.next_request());
+        self.forecasting.feed(|| self.monitor.next_request());
         if let Some(swap) = swap {
             self.serving = (!swap.is_frozen).then(|| swap.model.clone());
             self.outputs.emit(Event::Swap(swap));
@@ -301,8 +301,8 @@ impl Run {
         {
             self.outputs.emit(Event::Notice { message: rounding.to_string() });
         }
-        while self.begun.pop_front_if(|(id, _)| *id < forecast.id).is_some() {}
-        let arrived = self.begun.pop_front().map(|(_, arrived)| arrived);
+        let arrived = self.begun.iter().find(|(id, _)| *id == forecast.id).map(|(_, arrived)| *arrived);
+        self.begun.retain(|(id, _)| *id > forecast.id || (*id < forecast.id && self.monitor.is_open(*id)));
         let fault = forecast
             .clip
             .as_ref()
@@ -321,7 +321,7 @@ impl Run {
     }
 
     fn advance(&mut self) {
-        self.worker.feed(|| self.monitor.next_request());
+        self.forecasting.feed(|| self.monitor.next_request());
         while let Some(shadow) =
             self.monitor.next_window(|score, window| (score.shadow, self.outputs.window(score, window)).0)
         {

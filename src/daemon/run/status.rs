@@ -14,6 +14,7 @@ use crate::frame::{FRAMES_FOR_TIME_STEP, SequenceCounts, Sequencer, time_step, t
 use crate::monitor::{BaselineStatus, Sentinel};
 use crate::record::Recorder;
 use crate::source::Source;
+use crate::workers::Workers;
 
 impl Run {
     pub(super) fn tick(&mut self, sources: &mut [Box<dyn Source>]) {
@@ -28,7 +29,7 @@ impl Run {
         let load = Load {
             windows_skipped: self.monitor.counts().0.windows_skipped,
             messages_dropped: traffic.dropped.monitor,
-            forecast_time: self.worker.forecast_time,
+            forecast_time: self.forecasting.forecast_time,
             disk_fault: recorder.and_then(Recorder::fault),
             disk_drops: traffic.dropped.recorder,
             bytes_recorded: recorder.map_or(0, Recorder::bytes),
@@ -37,8 +38,10 @@ impl Run {
         };
         let alerts = self.machine.check(load, self.latest_frame(), now);
         alerts.into_iter().for_each(|alert| self.outputs.emit(Event::Alert(alert)));
-        self.outputs.report_failures();
-        if traffic.frames_over_limit > 0 && !std::mem::replace(&mut self.at_limit, true) {
+        self.outputs.give_notices(false);
+        let news = self.forecasting.workers.iter_mut().flat_map(Workers::news);
+        news.for_each(|message| self.outputs.emit(Event::Notice { message }));
+        if traffic.kept.frames_over_limit > 0 && !std::mem::replace(&mut self.at_limit, true) {
             let message = "the recording has reached `max_gigabytes`, and takes no more frames; scoring goes on".into();
             self.outputs.emit(Event::Notice { message });
         }
@@ -83,7 +86,7 @@ impl Run {
             disk_minutes: self.machine.disk_minutes,
             seconds: (now - self.started).as_secs_f64(),
             seconds_since_score: self.last_score.map(|time| (now - time).as_secs_f64()),
-            forecast_ms: self.worker.forecast_time.as_secs_f64() * 1e3,
+            forecast_ms: self.forecasting.forecast_time.as_secs_f64() * 1e3,
             traffic: self.traffic(),
             frames_lost: self.sequence().frames_lost,
             windows,
@@ -165,8 +168,8 @@ impl Run {
         let recorder = self.outputs.recorder.as_ref();
         Traffic {
             frames_received: sources.iter().map(|source| source.frames_received).sum(),
-            frames_recorded: recorder.map_or(0, Recorder::frames),
-            frames_over_limit: recorder.map_or(0, Recorder::frames_over_limit),
+            kept: recorder.map(Recorder::kept).unwrap_or_default(),
+            workers: self.forecasting.workers.as_ref().map(Workers::counts),
             bad_messages: sources.iter().map(|source| source.bad_messages).sum(),
             dropped: Dropped {
                 recorder: recorder.map_or(0, |recorder| recorder.inlet.dropped()),

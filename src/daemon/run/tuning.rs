@@ -34,7 +34,7 @@ impl Run {
         let (before, windows) = (std::mem::replace(&mut tutor.alerts, alerts), self.monitor.windows_begun());
         let is_bad = is_bad || recorder.fault().is_some() || alerts[0] > before[0];
         let rate = (windows - tutor.windows) as f64 / (now - tutor.time).as_secs_f64();
-        let (load, is_sound) = (rate * self.worker.frozen_time.as_secs_f64(), !(is_bad || tutor.is_in_doubt));
+        let (load, is_sound) = (rate * self.forecasting.frozen_time.as_secs_f64(), !(is_bad || tutor.is_in_doubt));
         let is_told = tutor.tuner.tell(Progress::Tick {
             now: recorder.inlet.now(),
             frames: self.monitor.frames_taken(),

@@ -1,5 +1,6 @@
-//! The model's own threads.
+//! Where a run's windows go: to the model's own threads, and to any workers.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -9,24 +10,30 @@ use crate::event::Swap;
 use crate::model::{Backend, Forecaster, Model};
 use crate::monitor::{Forecast, Request, Responder};
 use crate::threads;
+use crate::workers::Workers;
 
 /// How much work may wait for the model. A burst within this is forecast whole; a source that
 /// stays ahead of the model gets its newest window forecast.
 const BACKLOG: Duration = Duration::from_millis(250);
 const MAX_BACKLOG_WINDOWS: usize = 256;
+/// A worker has this long to answer, and ten times what this machine takes.
+const PATIENCE: Duration = Duration::from_secs(2);
 
-/// Runs one forecast at a time.
-pub(super) struct Worker {
+/// Runs one forecast at a time on each machine.
+pub(super) struct Forecasting {
     requests: mpsc::SyncSender<Request>,
     answers: tokio::sync::mpsc::Receiver<(Forecast, Option<Swap>, Duration)>,
     busy: bool,
-    /// What a forecast takes, smoothed over the last few.
+    pub workers: Option<Workers>,
+    /// Windows that a worker has left unanswered.
+    returned: VecDeque<Request>,
+    /// What a forecast takes here, smoothed over the last few.
     pub forecast_time: Duration,
     /// One network's share of that.
     pub frozen_time: Duration,
 }
 
-impl Worker {
+impl Forecasting {
     /// Loads the model and runs it, so that any fault shows, and all memory is touched, before frames arrive.
     pub fn start(model: &Model, backend: &Backend, leads: usize, roster: Option<Arc<Roster>>) -> Result<Self> {
         let pool =
@@ -53,20 +60,43 @@ impl Worker {
                 }
             });
         })?;
-        Ok(Self { requests, answers, busy: false, forecast_time, frozen_time: forecast_time })
+        Ok(Self {
+            requests,
+            answers,
+            busy: false,
+            workers: None,
+            returned: VecDeque::new(),
+            forecast_time,
+            frozen_time: forecast_time,
+        })
     }
 
     /// How many windows may wait.
     pub fn backlog(&self) -> usize {
-        (BACKLOG.div_duration_f64(self.forecast_time) as usize).min(MAX_BACKLOG_WINDOWS)
+        let machines = 1 + self.workers.as_ref().map_or(0, |workers| workers.counts().connected);
+        ((BACKLOG.div_duration_f64(self.forecast_time) as usize).clamp(1, MAX_BACKLOG_WINDOWS) * machines)
+            .min(MAX_BACKLOG_WINDOWS)
     }
 
+    /// Whether any forecast is being made.
     pub fn is_busy(&self) -> bool {
-        self.busy
+        self.busy || self.workers.as_ref().is_some_and(Workers::is_busy)
     }
 
-    /// Starts on the request that `next` gives, unless one is running.
-    pub fn feed(&mut self, next: impl FnOnce() -> Option<Request>) {
+    /// Whether another could start.
+    pub fn has_room(&self) -> bool {
+        !self.busy || self.workers.as_ref().and_then(Workers::free).is_some()
+    }
+
+    /// Starts on the requests that `next` gives, as far as there is room. Workers go first, which leaves this machine to score.
+    pub fn feed(&mut self, mut next: impl FnMut() -> Option<Request>) {
+        let mut next = || self.returned.pop_front().or_else(&mut next);
+        while let Some(workers) = &mut self.workers
+            && let Some(worker) = workers.free()
+            && let Some(request) = next()
+        {
+            workers.ask(worker, request, PATIENCE + 10 * self.forecast_time);
+        }
         if !self.busy
             && let Some(request) = next()
         {
@@ -76,9 +106,18 @@ impl Worker {
         }
     }
 
-    /// Waits for the running forecast, and for the swap that came before it, if any.
+    /// Waits for a running forecast, and for the swap that came before it, if any.
     pub async fn answer(&mut self) -> Result<(Forecast, Option<Swap>)> {
-        let answer = self.answers.recv().await;
+        let answer = loop {
+            tokio::select! {
+                answer = self.answers.recv() => break answer,
+                Some(answer) = async { self.workers.as_mut()?.answer().await } => match answer {
+                    Ok(forecast) => return Ok((forecast, None)),
+                    Err(request) => self.returned.push_back(request),
+                },
+            }
+            self.feed(|| None);
+        };
         self.busy = false;
         let (forecast, swap, time) = answer.ok_or_else(|| Error::Unavailable("the model's thread has died".into()))?;
         self.forecast_time = (self.forecast_time * 7 + time) / 8;

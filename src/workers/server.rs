@@ -1,0 +1,62 @@
+//! A worker: one model, answering any run.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use serde::Serialize;
+use zenoh::query::Query;
+use zenoh::{Session, Wait};
+
+use super::{check_size, decode, encode};
+use crate::error::{Result, bail};
+use crate::frame::Clip;
+use crate::model::Forecaster;
+use crate::network::unavailable;
+
+/// Each run asks for one window at a time, so this many runs can share a worker.
+const WAITING_QUERIES: usize = 8;
+const STOP_INTERVAL: Duration = Duration::from_millis(100);
+
+/// What a worker has done.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Served {
+    /// Forecasts.
+    pub windows: u64,
+    /// Queries that were malformed, or found too many waiting.
+    pub refused: u64,
+}
+
+/// Answers queries under `key` until it is `stopped`.
+pub fn serve(session: &Session, key: &str, mut forecaster: Forecaster, stopped: &dyn Fn() -> bool) -> Result<Served> {
+    let (key, refused) = (format!("{key}/{}", session.zid()), Arc::new(AtomicU64::new(0)));
+    let ((waiting, queries), overflow) = (mpsc::sync_channel(WAITING_QUERIES), refused.clone());
+    // A query that is dropped ends at once, and its run asks elsewhere.
+    let take = move |query| _ = overflow.fetch_add(waiting.try_send(query).is_err().into(), Ordering::Relaxed);
+    let _queryable = session.declare_queryable(&key).callback(take).wait().map_err(unavailable)?;
+    let _token = session.liveliness().declare_token(&key).wait().map_err(unavailable)?;
+    let mut windows = 0;
+    while !stopped() {
+        let Ok(query) = queries.recv_timeout(STOP_INTERVAL) else { continue };
+        // A reply fails only if its run has gone.
+        match answer(&query, &mut forecaster) {
+            Ok(forecast) => windows += u64::from(query.reply(&key, encode(&forecast)).wait().is_ok()),
+            Err(error) => {
+                refused.fetch_add(1, Ordering::Relaxed);
+                let _ = query.reply_err(error.to_string()).wait();
+            }
+        }
+    }
+    Ok(Served { windows, refused: refused.load(Ordering::Relaxed) })
+}
+
+fn answer(query: &Query, forecaster: &mut Forecaster) -> Result<Clip> {
+    let (task, rounds) = (&forecaster.spec().task, query.parameters().get("rounds").and_then(|text| text.parse().ok()));
+    let (Some(payload), Some(rounds @ 1..)) = (query.payload(), rounds) else {
+        bail!("a query needs a window, and a parameter `rounds`");
+    };
+    check_size(task.horizon.saturating_mul(rounds), task.outputs.len(), task.grid.cells())?;
+    let (mut window, mut forecast) = (task.grid.clip(task.window, task.inputs.len()), task.forecast_clip(rounds)?);
+    decode(payload, &mut window)?;
+    forecaster.forecast(window.view(), &mut forecast).map(|()| forecast)
+}
