@@ -29,8 +29,9 @@ def time_pytorch(fno: Fno, window: Tensor, device: str) -> list[float]:
         return median_ms(lambda: network(window.to(device)).cpu())
 
     torch.compiler.reset()
-    with torch.device(device), torch.no_grad():
-        networks = [fno.to(device).eval(), Rewrite(fno).eval()]
+    with torch.no_grad():
+        with torch.device(device):
+            networks = [fno.to(device).eval(), Rewrite(fno).eval()]
         return [timed(way) for own in networks for way in (own, torch.compile(own, mode="reduce-overhead"))]
 
 

@@ -67,8 +67,8 @@ class Fno(nn.Module):
                 tensor += 0.3 * torch.rand_like(tensor)
 
     def lift(self, window: Tensor) -> Tensor:
-        coordinates = torch.cartesian_prod(*(torch.linspace(0, 1, points) for points in window.shape[1:4]))
-        coordinates = coordinates.reshape(*window.shape[1:4], 3).expand(len(window), -1, -1, -1, -1)
+        axes = [torch.linspace(0, 1, points, device=window.device) for points in window.shape[1:4]]
+        coordinates = torch.cartesian_prod(*axes).reshape(*window.shape[1:4], 3).expand(len(window), -1, -1, -1, -1)
         return functional.pad(self.fc0(torch.cat([window, coordinates], -1)), (0, 0) + (0, PADDING) * 3)
 
     def project(self, x: Tensor) -> Tensor:

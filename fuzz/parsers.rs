@@ -10,9 +10,9 @@ use wakecast::calibration::Calibration;
 use wakecast::formats::{self, table};
 use wakecast::frame::Grid;
 use wakecast::model::{Backend, DeviceChoice, Forecaster, ImportHints, Model, Task, import};
+use wakecast::wire::Message;
 use wakecast::wire::lines::{LineFormat, LineReader};
 use wakecast::wire::serial::Deframer;
-use wakecast::wire::Message;
 
 static PARSER: LazyLock<String> = LazyLock::new(|| std::env::var("PARSER").expect("PARSER names a parser"));
 static FOLDER: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
@@ -46,7 +46,8 @@ fn wire(bytes: &[u8]) {
 /// The bytes take the place of the pickle in a real checkpoint, since the archive's CRC would stop them otherwise.
 fn checkpoint(pickle: &[u8]) {
     let real = include_bytes!("../tests/fixtures/awkward/bare.pth");
-    let (mut real, path) = (zip::ZipArchive::new(std::io::Cursor::new(real)).unwrap(), FOLDER.path().join("checkpoint"));
+    let (mut real, path) =
+        (zip::ZipArchive::new(std::io::Cursor::new(real)).unwrap(), FOLDER.path().join("checkpoint"));
     let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
     for index in 0..real.len() {
         let entry = real.by_index(index).unwrap();

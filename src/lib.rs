@@ -5,9 +5,11 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | [`frame`], [`alert`], [`control`], [`queue`] | Fields, grids and frame numbers; alerts; commands; bounded queues |
+//! | [`frame`], [`queue`] | Fields, grids and frame numbers; bounded queues |
+//! | [`alert`], [`control`], [`wire`] | Alerts; commands; messages |
 //! | [`kernels`] | Vector arithmetic, and all of the `unsafe` |
-//! | [`wire`], [`metrics`], [`calibration`], [`join`] | Pure functions |
+//! | [`metrics`], [`calibration`] | Pure functions |
+//! | [`join`] | Sensors' readings to their frames |
 //! | [`model`], [`formats`], [`drift`] | Networks and their files; data files; baselines and detectors |
 //! | [`adapt`] | The corrector, intervals, and the trial of a candidate network |
 //! | [`monitor`] | Frames and forecasts in, requests, scores and alerts out. No I/O, no clock, no threads |

@@ -60,6 +60,9 @@ struct Timings {
 
 impl Bench {
     pub fn execute(self, output: Output) -> Result<()> {
+        if self.model.extension().is_some_and(|extension| extension == "toml") {
+            return Err(Error::file(&self.model, "is no model file; `wakecast check` times a rig file's model"));
+        }
         let (backend, start) = (self.forecasting.compute.backend()?, Instant::now());
         let model = Model::open(&self.model)?;
         let (task, backend) = (&model.spec().task, backend.for_model(model.spec(), self.forecasting.precision)?);

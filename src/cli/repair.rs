@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::show::Output;
+use super::show::{Output, note};
 use crate::error::Result;
 use crate::formats::recording::Recording;
 use crate::record::repair;
@@ -20,10 +20,18 @@ pub(super) struct Repair {
 
 impl Repair {
     pub fn execute(self, output: Output) -> Result<()> {
-        let repaired = Recording::open_all(&self.recording)?.iter().map(repair).collect::<Result<Vec<_>>>()?.concat();
-        output.result(&json!({"repaired": repaired}), || match repaired.is_empty() {
-            true => "every file is sound".into(),
-            false => Vec::from_iter(repaired.iter().map(ToString::to_string)).join("\n"),
-        })
+        let (mut repaired, mut failure) = (Vec::new(), None);
+        for path in Recording::paths_in(&self.recording)? {
+            match Recording::open(&path).and_then(|recording| repair(&recording)) {
+                Ok(files) => repaired.extend(files),
+                Err(error) => failure.replace(error).into_iter().for_each(|earlier| note(format!("error: {earlier}"))),
+            }
+        }
+        output.result(&json!({"repaired": repaired}), || match (repaired.is_empty(), &failure) {
+            (true, None) => "every file is sound".into(),
+            (true, Some(_)) => "nothing was repaired".into(),
+            (false, _) => Vec::from_iter(repaired.iter().map(ToString::to_string)).join("\n"),
+        })?;
+        failure.map_or(Ok(()), Err)
     }
 }

@@ -36,9 +36,14 @@ impl Worker {
         let hash = model.sha256()?.unwrap_or_default();
         let served = polling_for_stop(|stopped| {
             let session = endpoints.open()?;
-            note(format!("waiting for windows of the model with SHA-256 {hash}"));
-            let served =
-                workers::serve(&session, &workers::key_of(&hash, self.forecasting.precision), forecaster, stopped);
+            note(format!("the model's SHA-256 is {hash}"));
+            let served = workers::serve(
+                &session,
+                &workers::key_of(&hash, self.forecasting.precision),
+                forecaster,
+                stopped,
+                |state| note(state),
+            );
             // This fails if a peer has stopped reading, which is its loss alone.
             let _ = session.close().wait();
             served

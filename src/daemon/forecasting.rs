@@ -1,6 +1,6 @@
 //! Where a run's windows go: to the model's own threads, and to any workers.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -25,6 +25,10 @@ pub(super) struct Forecasting {
     answers: tokio::sync::mpsc::Receiver<(Forecast, Option<Swap>, Duration)>,
     busy: bool,
     pub workers: Option<Workers>,
+    /// Whether a forecast waits for those of earlier windows, as the corrector needs.
+    pub keeps_order: bool,
+    /// The windows that have been started on, by id, and their forecasts if those wait.
+    started: BTreeMap<u64, Option<(Forecast, Option<Swap>)>>,
     /// Windows that a worker has left unanswered.
     returned: VecDeque<Request>,
     /// What a forecast takes here, smoothed over the last few.
@@ -65,6 +69,8 @@ impl Forecasting {
             answers,
             busy: false,
             workers: None,
+            keeps_order: false,
+            started: BTreeMap::new(),
             returned: VecDeque::new(),
             forecast_time,
             frozen_time: forecast_time,
@@ -80,7 +86,7 @@ impl Forecasting {
 
     /// Whether any forecast is being made.
     pub fn is_busy(&self) -> bool {
-        self.busy || self.workers.as_ref().is_some_and(Workers::is_busy)
+        !self.started.is_empty()
     }
 
     /// Whether another could start.
@@ -90,7 +96,9 @@ impl Forecasting {
 
     /// Starts on the requests that `next` gives, as far as there is room. Workers go first, which leaves this machine to score.
     pub fn feed(&mut self, mut next: impl FnMut() -> Option<Request>) {
-        let mut next = || self.returned.pop_front().or_else(&mut next);
+        let mut next = || {
+            self.returned.pop_front().or_else(&mut next).inspect(|request| _ = self.started.insert(request.id, None))
+        };
         while let Some(workers) = &mut self.workers
             && let Some(worker) = workers.free()
             && let Some(request) = next()
@@ -108,6 +116,18 @@ impl Forecasting {
 
     /// Waits for a running forecast, and for the swap that came before it, if any.
     pub async fn answer(&mut self) -> Result<(Forecast, Option<Swap>)> {
+        loop {
+            let mut due = self.started.values_mut().take(if self.keeps_order { 1 } else { usize::MAX });
+            if let Some(answer) = due.find_map(Option::take) {
+                self.started.remove(&answer.0.id);
+                return Ok(answer);
+            }
+            let answer = self.next_to_finish().await?;
+            self.started.insert(answer.0.id, Some(answer));
+        }
+    }
+
+    async fn next_to_finish(&mut self) -> Result<(Forecast, Option<Swap>)> {
         let answer = loop {
             tokio::select! {
                 answer = self.answers.recv() => break answer,

@@ -87,6 +87,7 @@ pub async fn run(
     if let Some(session) = session.as_ref().filter(|_| plan.workers) {
         let key = workers::key_of(&plan.conditions.model_sha256, plan.conditions.precision);
         forecasting.workers = Some(Workers::new(session, key, task.clone(), plan.settings.rounds)?);
+        forecasting.keeps_order = plan.adapt.is_some();
     }
     let zenoh = session
         .map(|session| Publisher::start(&session, &plan.prefix, leads).map(|publisher| (session, publisher)))
@@ -213,6 +214,7 @@ fn preamble(plan: &Plan) -> Preamble {
     let manifest = Manifest {
         format_version: recording::FORMAT_VERSION,
         wakecast_version: crate::VERSION.into(),
+        only_around_alerts: plan.keep.around_alerts.is_some(),
         model: plan.model_path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
         model_sha256: plan.conditions.model_sha256.clone(),
         model_format_version: plan.model.format_version(),

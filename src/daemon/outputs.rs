@@ -78,7 +78,7 @@ impl Outputs {
     /// Says which receivers of alerts have begun to fail, what has been repaired, and whether another run has this one's name.
     pub fn give_notices(&mut self, is_over: bool) {
         let mut notices = Vec::from_iter(std::iter::from_fn(|| self.notifier.next_failure()));
-        notices.extend(self.recorder.iter_mut().flat_map(|recorder| recorder.repairs(is_over)));
+        notices.extend(self.recorder.iter().flat_map(|recorder| recorder.repairs(is_over)));
         notices.extend(self.zenoh.as_mut().and_then(|(_, publisher)| publisher.clash()));
         notices.into_iter().for_each(|message| self.emit(Event::Notice { message }));
     }

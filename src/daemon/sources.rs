@@ -244,8 +244,7 @@ impl Section<'_> {
         let sample = selection.sample(&calibration.columns)?;
         // Unless the channels are named, a soft sensor is scored on whatever the files have of its outputs.
         if let (None, Some(task), Some((_, picture))) = (&self.keys.channels, self.task, &sample) {
-            let solved = task.measured_outputs().1.into_iter().filter(|name| !task.inputs.contains(name));
-            stream.channels.extend(solved.filter(|name| picture.channels.contains(name)));
+            stream.channels.extend(task.solved_outputs().filter(|name| picture.channels.contains(name)));
         }
         let lacking = |channels: &[String]| stream.channels.iter().find(|name| !channels.contains(name)).cloned();
         if let Some((path, picture)) = &sample

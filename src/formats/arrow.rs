@@ -209,8 +209,7 @@ impl Row {
         let times = self.times(&mut file).map_err(|error| error.about(path))?;
         let numbers = numbers_from_times(&times).unwrap_or_default();
         for index in range.start..range.end.min(self.frames) {
-            let (number, time) =
-                (numbers.get(index).copied().unwrap_or(index as i64), times.get(index).copied().unwrap_or(f64::NAN));
+            let (number, time) = super::number_and_time(&numbers, &times, index);
             let (mut message, mut channel) = (Message::zeroed(self.layout, number, time).in_file(path)?, 0);
             for column in &self.columns {
                 let size = (column.end - column.start) / self.frames as u64;

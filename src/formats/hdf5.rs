@@ -271,8 +271,7 @@ pub(super) fn read(
             .map(|(dataset, (path, name))| in_dataset(read_block(dataset, *layout, first, count), path, name));
         let blocks = blocks.collect::<Result<Vec<_>>>()?;
         for index in first..first + count {
-            let (number, time) =
-                (numbers.get(index).copied().unwrap_or(index as i64), times.get(index).copied().unwrap_or(f64::NAN));
+            let (number, time) = super::number_and_time(&numbers, &times, index);
             let mut message = Message::zeroed(*layout, number, time).in_file(path)?;
             blocks.iter().fold(0, |channel, block| {
                 message.set_channels(channel, &block[(index - first) * (block.len() / count)..][..block.len() / count])

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
-use mcap::records::{ChunkHeader, Record, op};
+use mcap::records::{Record, op};
 
 use crate::error::{InFile, Result};
 use crate::wire::MAX_MESSAGE_BYTES;
@@ -16,6 +16,7 @@ use crate::wire::MAX_MESSAGE_BYTES;
 const PREFIX_BYTES: usize = 9;
 /// Times, size, CRC, an empty name of a compression, and the size again.
 const CHUNK_HEADER_BYTES: usize = 40;
+const MAX_RECORD_BYTES: u64 = 2 * MAX_MESSAGE_BYTES as u64;
 
 /// What state a file was found in.
 pub(crate) struct Condition {
@@ -40,20 +41,19 @@ pub(crate) fn preamble(path: &Path, mut visit: impl FnMut(Record) -> Result<()>)
 /// Shows `visit` the records in each chunk whose CRC is right.
 pub(crate) fn chunks(path: &Path, mut visit: impl FnMut(Record) -> Result<()>) -> Result<Condition> {
     let (closed, mut file, mut body) = (is_closed(path)?, open(path)?, Vec::new());
+    let length = file.get_ref().metadata().in_file(path)?.len();
     let expected = walk_preamble(&mut file, |_| {}).in_file(path)?;
     // Nothing checks the lengths in the preamble, so a wrong one could have leapt over chunks.
-    let mut next = next_sound_chunk(&mut file, 0, &mut body).in_file(path)?;
-    let mut damaged = usize::from(next.is_some_and(|first| first != expected));
+    let first = next_sound_chunk(&mut file, 0, &mut body).in_file(path)?.unwrap_or(expected);
+    let (mut next, mut damaged) = (Some(first), usize::from(first != expected));
     while let Some(mut position) = next {
         file.seek(SeekFrom::Start(position)).in_file(path)?;
         loop {
             match sound_record(&mut file, &mut body).in_file(path)? {
-                Some(Record::Chunk { header, data }) => {
-                    // Only the records are under the CRC, so the header's other fields are not trusted.
-                    let header =
-                        ChunkHeader { uncompressed_size: data.len() as u64, compression: String::new(), ..header };
-                    for record in mcap::read::ChunkReader::new(header, &data).in_file(path)? {
-                        visit(record.in_file(path)?)?;
+                Some(Record::Chunk { data, .. }) => {
+                    let mut rest = &data[..];
+                    while !rest.is_empty() {
+                        visit(take_record(&mut rest).ok_or("a chunk holds a malformed record").in_file(path)?)?;
                     }
                 }
                 Some(Record::MessageIndex(_)) => {}
@@ -64,10 +64,20 @@ pub(crate) fn chunks(path: &Path, mut visit: impl FnMut(Record) -> Result<()>) -
             }
             position += (PREFIX_BYTES + body.len()) as u64;
         }
+        let is_torn = !closed && reaches_past(&mut file, position, length).in_file(path)?;
         next = next_sound_chunk(&mut file, position, &mut body).in_file(path)?;
-        damaged += usize::from(next.is_some() || closed);
+        // A file that is being written may have grown meanwhile.
+        damaged += usize::from(next.map_or(!is_torn, |found| found != position));
     }
     Ok(Condition { damaged, closed })
+}
+
+/// Whether the record at `position` is one that the writer had not finished at this `length` of the file.
+fn reaches_past(file: &mut BufReader<File>, position: u64, length: u64) -> io::Result<bool> {
+    let mut prefix = Vec::new();
+    file.seek(SeekFrom::Start(position))?;
+    file.take(PREFIX_BYTES as u64).read_to_end(&mut prefix)?;
+    Ok(u64_at(&prefix, 1).is_none_or(|size| size <= MAX_RECORD_BYTES && position + PREFIX_BYTES as u64 + size > length))
 }
 
 fn open(path: &Path) -> Result<BufReader<File>> {
@@ -98,8 +108,7 @@ pub(crate) fn is_closed(path: &Path) -> Result<bool> {
 fn sound_record<'a>(file: &mut impl Read, body: &'a mut Vec<u8>) -> io::Result<Option<Record<'a>>> {
     body.clear();
     file.by_ref().take(PREFIX_BYTES as u64).read_to_end(body)?;
-    let (Some(&opcode), Some(length)) =
-        (body.first(), u64_at(body, 1).filter(|&length| length <= 2 * MAX_MESSAGE_BYTES as u64))
+    let (Some(&opcode), Some(length)) = (body.first(), u64_at(body, 1).filter(|&length| length <= MAX_RECORD_BYTES))
     else {
         return Ok(None);
     };
@@ -107,7 +116,7 @@ fn sound_record<'a>(file: &mut impl Read, body: &'a mut Vec<u8>) -> io::Result<O
     if (file.take(length).read_to_end(body)? as u64) < length {
         return Ok(None);
     }
-    Ok(mcap::parse_record(opcode, body).ok().filter(|record| match record {
+    Ok(parse(opcode, body).filter(|record| match record {
         Record::Chunk { header, data } => {
             !data.is_empty()
                 && body.len() == CHUNK_HEADER_BYTES + data.len()
@@ -117,6 +126,21 @@ fn sound_record<'a>(file: &mut impl Read, body: &'a mut Vec<u8>) -> io::Result<O
         Record::DataEnd(_) => body.len() == 4,
         _ => true,
     }))
+}
+
+/// Takes the first record off a chunk's data.
+fn take_record<'a>(data: &mut &'a [u8]) -> Option<Record<'a>> {
+    let prefix = data.split_off(..PREFIX_BYTES)?;
+    parse(prefix[0], data.split_off(..usize::try_from(u64_at(prefix, 1)?).ok()?)?)
+}
+
+fn parse(opcode: u8, body: &[u8]) -> Option<Record<'_>> {
+    if opcode == op::ATTACHMENT {
+        // The library panics unless a size and a CRC follow the two times, the name and the media type.
+        let after_text = |at: usize| Some(at + 4 + u32::from_le_bytes(*body.get(at..)?.first_chunk()?) as usize);
+        body.get(after_text(after_text(16)?)? + 12..)?;
+    }
+    mcap::parse_record(opcode, body).ok()
 }
 
 fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {

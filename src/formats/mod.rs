@@ -260,3 +260,8 @@ fn list(folder: &Path, wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
 fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension().is_some_and(|found| extensions.iter().any(|wanted| found.eq_ignore_ascii_case(wanted)))
 }
+
+/// Of a stored frame. Without numbers it has its index, and without times NaN.
+fn number_and_time(numbers: &[i64], times: &[f64], index: usize) -> (i64, f64) {
+    (numbers.get(index).copied().unwrap_or(index as i64), times.get(index).copied().unwrap_or(f64::NAN))
+}

@@ -55,6 +55,9 @@ pub struct Manifest {
     pub run: Option<Label>,
     /// How to draw the fields.
     pub scene: Option<Scene>,
+    /// Whether the frames between alerts have been left out.
+    #[serde(default)]
+    pub only_around_alerts: bool,
 }
 
 impl Manifest {
@@ -149,14 +152,15 @@ impl Recording {
         Err(Error::file(path, format!("not a wakecast recording, or damaged at its start: no readable `{MANIFEST}`")))
     }
 
-    /// The same, or every recording in a folder of them.
-    pub fn open_all(path: &Path) -> Result<Vec<Self>> {
+    /// The recordings in a folder of them, or else `path` itself.
+    pub fn paths_in(path: &Path) -> Result<Vec<PathBuf>> {
         let inside = if path.is_dir() && !Self::is_in(path) { list(path, Self::is_in)? } else { Vec::new() };
-        if inside.is_empty() {
-            Ok(vec![Self::open(path)?])
-        } else {
-            inside.iter().map(|path| Self::open(path)).collect()
-        }
+        Ok(if inside.is_empty() { vec![path.to_owned()] } else { inside })
+    }
+
+    /// Opens each of those.
+    pub fn open_all(path: &Path) -> Result<Vec<Self>> {
+        Self::paths_in(path)?.iter().map(|path| Self::open(path)).collect()
     }
 
     /// Its files, in order.

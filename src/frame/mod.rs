@@ -61,6 +61,11 @@ impl Grid {
         Self { rows: self.rows.div_ceil(step), columns: self.columns.div_ceil(step) }
     }
 
+    /// The least step that leaves at most this many rows and columns.
+    pub fn step_within(self, side: usize) -> usize {
+        self.rows.max(self.columns).div_ceil(side)
+    }
+
     /// The step by which this grid subsamples to a coarser one, if there is one.
     pub fn step_to(self, coarser: Self) -> Option<usize> {
         (2..=16).find(|&step| self != coarser && self.subsampled(step) == coarser)

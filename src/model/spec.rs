@@ -74,6 +74,11 @@ impl Task {
         self.outputs.iter().cloned().enumerate().filter(|(_, name)| !self.unmeasured.contains(name)).unzip()
     }
 
+    /// The names of those that are not inputs too.
+    pub fn solved_outputs(&self) -> impl Iterator<Item = String> {
+        self.measured_outputs().1.into_iter().filter(|name| !self.inputs.contains(name))
+    }
+
     /// Refuses to feed a steady model's outputs back.
     pub fn check_rounds(&self, rounds: usize) -> Result<()> {
         if self.steady && rounds > 1 {

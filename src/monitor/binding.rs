@@ -216,8 +216,8 @@ pub fn adapt_stored(task: &Task, mut trajectory: Trajectory) -> Result<Trajector
 fn with_names(task: &Task, trajectory: Trajectory) -> Result<Trajectory> {
     let (count, measured) = (trajectory.stream.channels.len(), task.measured_inputs());
     let fields = measured.iter().filter(|name| task.outputs.contains(name)).cloned().collect();
-    let solved = task.measured_outputs().1.into_iter().filter(|name| !task.inputs.contains(name));
-    let (both, own): (Vec<_>, _) = (measured.iter().cloned().chain(solved).collect(), &trajectory.stream.channels);
+    let (both, own): (Vec<_>, _) =
+        (measured.iter().cloned().chain(task.solved_outputs()).collect(), &trajectory.stream.channels);
     // A soft sensor may have been trained on an array under the names that any array gets.
     let both = if task.is_soft_sensor() && both.iter().all(|name| own.contains(name)) { own.clone() } else { both };
     match [task.inputs.clone(), measured, fields, both].iter().find(|names| names.len() == count) {

@@ -12,7 +12,8 @@ use crate::model::{Forecaster, Rounding};
 
 /// A window to forecast.
 pub struct Request {
-    pub(super) id: u64,
+    /// The count of windows begun, up to this one.
+    pub id: u64,
     pub(super) frame: i64,
     pub(super) inputs: Vec<Arc<Frame>>,
     pub(super) binding: Arc<Binding>,

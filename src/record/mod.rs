@@ -22,6 +22,7 @@ use crate::formats::recording::Manifest;
 use crate::queue::{self, WhenFull};
 use crate::threads;
 use crate::wire::Message;
+use repair::Repairs;
 pub use repair::{Repaired, repair};
 use writer::Writer;
 
@@ -135,6 +136,8 @@ struct Progress {
     /// On the disk, as of the last sync.
     free: Mutex<Option<u64>>,
     fault: Mutex<Option<String>>,
+    /// Of the last sync.
+    sync_fault: Mutex<Option<String>>,
 }
 
 impl Progress {
@@ -158,7 +161,7 @@ pub struct Recorder {
     progress: Arc<Progress>,
     limit: u64,
     thread: JoinHandle<Writer>,
-    repairs: Option<JoinHandle<Vec<String>>>,
+    repairs: Repairs,
 }
 
 impl Recorder {
@@ -175,9 +178,9 @@ impl Recorder {
 
         let writer = Writer::new(folder.clone(), (preamble, keep), clock, to_sync, progress.clone());
         let writer = writer.map_err(|cause| Error::file(&folder, describe(cause)))?;
-        let ((queue, entries), parent) = (queue::bounded(QUEUE_BYTES), parent.to_owned());
+        let (queue, entries) = queue::bounded(QUEUE_BYTES);
         let thread = threads::spawn("recorder", move || writer.run(entries))?;
-        let repairs = Some(threads::spawn("repairs", move || repair::repair_unclosed(&parent))?);
+        let repairs = Repairs::start(parent.to_owned())?;
         Ok(Self { folder, inlet: Inlet { queue, clock }, progress, limit: keep.bytes, thread, repairs })
     }
 
@@ -186,9 +189,9 @@ impl Recorder {
         self.progress.kept()
     }
 
-    /// What the repairs have done, once, when they are over. With `wait`, it waits for that.
-    pub fn repairs(&mut self, wait: bool) -> Vec<String> {
-        self.repairs.take_if(|thread| wait || thread.is_finished()).map(threads::join).unwrap_or_default()
+    /// What the repairs have done since the last call. At the end of a run it waits a few seconds for the rest.
+    pub fn repairs(&self, is_over: bool) -> Vec<String> {
+        self.repairs.news(is_over)
     }
 
     /// The bytes of frames and events so far.
@@ -207,7 +210,8 @@ impl Recorder {
         let since = self.progress.busy_since.load(Ordering::Relaxed);
         let is_stalled = since > 0 && Duration::from_nanos(self.inlet.now().saturating_sub(since)) > STALLED;
         let stalled = || format!("the disk does not answer, and only {} MiB can wait for it", QUEUE_BYTES >> 20);
-        self.progress.fault.lock().unwrap_or_else(PoisonError::into_inner).clone().or(is_stalled.then(stalled))
+        let held = |fault: &Mutex<Option<String>>| fault.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        held(&self.progress.fault).or(held(&self.progress.sync_fault)).or(is_stalled.then(stalled))
     }
 
     /// Writes what is queued, then the event that `last` makes of the final counts of frames, and
@@ -237,12 +241,13 @@ fn new_folder(parent: &Path) -> std::io::Result<PathBuf> {
 
 fn sync_files(files: &mpsc::Receiver<Arc<File>>, folder: &Path, progress: &Progress) {
     for file in files {
-        if let Err(cause) = file.sync_data() {
-            progress.set_fault(Some(cause.to_string()));
-        }
+        let fault = file.sync_data().err().map(|cause| cause.to_string());
+        // A failure stands for long enough to be seen, though the next sync may succeed.
+        let pause = if fault.is_some() { STALLED } else { SYNC_INTERVAL };
+        *progress.sync_fault.lock().unwrap_or_else(PoisonError::into_inner) = fault;
         let free = fs4::available_space(folder).ok();
         *progress.free.lock().unwrap_or_else(PoisonError::into_inner) = free;
-        std::thread::sleep(SYNC_INTERVAL);
+        std::thread::sleep(pause);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::BufWriter;
+use std::io::{BufWriter, Seek, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -46,6 +46,21 @@ pub(super) fn topic_of(manifest: &Manifest, channel_id: u16, data: &[u8]) -> (St
     }
 }
 
+pub(super) fn attach_manifest(writer: &mut Writer<impl Write + Seek>, manifest: &Manifest, now: u64) -> McapResult<()> {
+    let json = serde_json::to_vec_pretty(manifest).map_err(std::io::Error::other)?;
+    attach(writer, (MANIFEST, "application/json"), &json, now)
+}
+
+fn attach(
+    writer: &mut Writer<impl Write + Seek>,
+    (name, media_type): (&str, &str),
+    data: &[u8],
+    now: u64,
+) -> McapResult<()> {
+    let (name, media_type) = (name.into(), media_type.into());
+    writer.attach(&Attachment { log_time: now, create_time: now, name, media_type, data: data.into() })
+}
+
 impl Segment {
     /// Starts a file that does not exist yet, with all that is needed to read it alone.
     pub fn create(path: &Path, preamble: &Preamble, now: u64) -> McapResult<Self> {
@@ -53,18 +68,8 @@ impl Segment {
         let mut writer = options().create(NoSeek::new(BufWriter::new(file.clone())))?;
 
         let Preamble { manifest, rig_file } = preamble;
-        let json = serde_json::to_vec_pretty(manifest).map_err(std::io::Error::other)?;
-        for (name, media_type, data) in
-            [(MANIFEST, "application/json", &json[..]), ("rig.toml", "application/toml", rig_file.as_bytes())]
-        {
-            writer.attach(&Attachment {
-                log_time: now,
-                create_time: now,
-                name: name.into(),
-                media_type: media_type.into(),
-                data: data.into(),
-            })?;
-        }
+        attach_manifest(&mut writer, manifest, now)?;
+        attach(&mut writer, ("rig.toml", "application/toml"), rig_file.as_bytes(), now)?;
         let model = [
             ("file", manifest.model.clone()),
             ("sha256", manifest.model_sha256.clone()),
@@ -134,7 +139,7 @@ impl Segment {
     /// Writes the index and the footer.
     pub fn finish(mut self) -> McapResult<Arc<File>> {
         self.writer.finish()?;
-        std::io::Write::flush(&mut self.writer.into_inner())?;
+        self.writer.into_inner().flush()?;
         Ok(self.file)
     }
 }

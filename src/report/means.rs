@@ -55,7 +55,7 @@ impl Sums {
 
     pub fn into_means(self, scene: &Scene, tables: &mut Tables, names: [&str; 2]) -> Result<Means> {
         let grid = scene.grid;
-        let step = grid.rows.max(grid.columns).div_ceil(MOST_CELLS_A_SIDE);
+        let step = grid.step_within(MOST_CELLS_A_SIDE);
         let thinned = |map: ArrayView2<f32>| map.slice(s![..;step, ..;step]).iter().copied().collect();
         let cells = Extent { x: [0.0, (grid.columns - 1) as f64], y: [0.0, (grid.rows - 1) as f64] };
         let (shown, extent) = (grid.subsampled(step), scene.extent.unwrap_or(cells));

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::error::{InFile, Result};
+use crate::error::{Error, InFile, Result};
 use crate::files::write_whole;
 use crate::formats::recording::Recording;
 use crate::web::report_document;
@@ -47,17 +47,23 @@ pub fn write(recordings: &[Recording], path: &Path, mut progress: impl FnMut(usi
         let path = recording.path.canonicalize().unwrap_or_else(|_| recording.path.clone());
         path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     };
-    let names: Vec<_> = recordings.iter().map(short).collect();
+    let (names, mut notes) = (Vec::from_iter(recordings.iter().map(short)), Vec::new());
     for (index, recording) in recordings.iter().enumerate() {
         let is_unique = names.iter().filter(|name| **name == names[index]).count() == 1;
         let name = if is_unique { names[index].clone() } else { recording.path.display().to_string() };
-        let read = reader::read(recording, (index, &name, recordings.len() == 1), &mut tables, &mut progress);
+        let read = reader::read(recording, (overviews.len(), &name, recordings.len() == 1), &mut tables, &mut progress);
         let (overview, own) = read.map_err(|error| error.about(&recording.path))?;
-        overviews.push(overview);
+        match own.is_empty() {
+            true => notes.push(format!("{} holds no frame, and is left out", recording.path.display())),
+            false => overviews.push(overview),
+        }
         runs.extend(own);
+    }
+    if let Some(first) = recordings.first().filter(|_| runs.is_empty()) {
+        return Err(Error::file(&first.path, "holds no frame"));
     }
     let document = report_document(&Content { version: crate::VERSION, recordings: &overviews, runs: &runs });
     write_whole(path, |temporary| std::fs::write(temporary, &document).in_file(path))?;
-    let notes = overviews.into_iter().flat_map(|overview| overview.remarks).collect();
+    notes.extend(overviews.into_iter().flat_map(|overview| overview.remarks));
     Ok(Written { runs, tables: tables.finish()?, notes })
 }

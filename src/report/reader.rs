@@ -10,7 +10,7 @@ use super::tables::{Table, Tables, Text};
 use super::timeline::{Point, Timeline};
 use crate::calibration::Calibrator;
 use crate::control::{Command, Control};
-use crate::error::{Error, InFile, Result, bail};
+use crate::error::{InFile, Result, bail};
 use crate::formats::recording::{Item, Recording, is_event};
 use crate::frame::{Break, Scene, plane};
 use crate::monitor::{Feeder, Score};
@@ -45,10 +45,18 @@ struct Clock {
     /// The latest number, and its count.
     latest: Option<(i64, u64)>,
     scored: u64,
+    /// A window's frames in and out, if frames have been left out and the windows have to tell the time.
+    by_windows: Option<[i64; 2]>,
 }
 
 impl Clock {
     fn frame(&mut self, number: i64, after: Break) {
+        if self.by_windows.is_none() {
+            self.advance(number, after);
+        }
+    }
+
+    fn advance(&mut self, number: i64, after: Break) {
         let step = |last: i64| if after == Break::Restart { 1 } else { number.abs_diff(last) };
         self.latest = Some((number, self.latest.map_or(0, |(last, count)| count.saturating_add(step(last)))));
     }
@@ -59,6 +67,13 @@ impl Clock {
 
     /// Of a window, which was scored after its frames had come, and in order.
     fn window(&mut self, first: i64) -> u64 {
+        if let Some([window, leads]) = self.by_windows {
+            let end = first.saturating_add(leads - 1);
+            if self.latest.is_none_or(|(last, _)| end <= last) {
+                self.advance(first.saturating_sub(window), Break::Restart);
+            }
+            self.advance(end, Break::Gap);
+        }
         let back = self.latest.map_or(0, |(last, _)| last.saturating_sub(first).max(0) as u64);
         // A window from before a restart has a number that is yet to come.
         let is_of_this_count = self.latest.is_some_and(|(last, _)| first <= last);
@@ -119,7 +134,10 @@ pub(super) fn read(
         probed: stream.channels.iter().position(|name| *name == probed.name),
         runs: vec![Gathered::new(manifest.run.clone(), scene)],
         current: (0, 0),
-        clock: Clock::default(),
+        clock: Clock {
+            by_windows: manifest.only_around_alerts.then_some([manifest.window as i64, scene.leads as i64]),
+            ..Clock::default()
+        },
         baseline_rmse: None,
         timeline: Timeline::default(),
         entries: Vec::new(),
@@ -136,7 +154,10 @@ pub(super) fn read(
             }
             Ok(())
         }
-        Item::Event(json, time) => progress(json.len()).and_then(|()| reader.event(json, time)),
+        Item::Event(json, time) => {
+            reader.started.get_or_insert(time);
+            progress(json.len()).and_then(|()| reader.event(json, time))
+        }
         Item::Sums(message) => {
             reader.runs[reader.current.1].sums.get_or_insert_with(|| Sums::new(scene)).add(&message.field());
             progress(message.bytes().len())
@@ -146,7 +167,9 @@ pub(super) fn read(
     reader.take_frames();
 
     let Reader { setting, tables, runs, timeline, entries, logged, started, .. } = reader;
-    let Some(started) = started else { return Err(Error::file(&recording.path, "holds no frame")) };
+    remarks.extend(manifest.only_around_alerts.then(|| {
+        format!("{name} kept only the frames around alerts: its spectra and counts of frames are of those, and its errors of all")
+    }));
     remarks.extend(
         (logged > entries.len()).then(|| format!("the page lists {MOST_ENTRIES} of {logged} alerts and notes")),
     );
@@ -162,12 +185,16 @@ pub(super) fn read(
         };
         run.finish(title, &setting, tables)
     };
-    let runs = runs.into_iter().filter(|run| run.frames > 0).map(finish).collect::<Result<_>>()?;
+    let runs = runs
+        .into_iter()
+        .filter(|run| run.frames > 0 || run.scores.overall().windows > 0)
+        .map(finish)
+        .collect::<Result<_>>()?;
     let patience = (manifest.stride + manifest.window + scene.leads).saturating_mul(4) as u64;
     let overview = Overview {
         name: name.into(),
         model: manifest.model.clone(),
-        started: utc(started).format("%Y-%m-%d %H:%M UTC").to_string(),
+        started: utc(started.unwrap_or_default()).format("%Y-%m-%d %H:%M UTC").to_string(),
         scene: scene.clone(),
         seconds,
         points: timeline.points(patience, seconds.unwrap_or(1.0)),

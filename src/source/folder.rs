@@ -67,11 +67,17 @@ impl FolderSource {
         let (folder, shared) = (following.selection.folder.display().to_string(), Arc::<Shared>::default());
         let quiet = Link::Up(format!("no new file appears in {folder}"));
         let (link, state) = (Reported::new(quiet.clone()), shared.clone());
-        let existing = following.selection.names().ok().filter(|_| following.skip_existing).unwrap_or_default();
+        let mut existing = following.selection.names().unwrap_or_default();
+        let found = (!following.skip_existing).then(|| std::mem::take(&mut existing).len()).filter(|&count| count > 0);
         let (reported, known) = (link.clone(), existing.into_iter().map(|name| (name, 0)).collect());
         let pool = rayon::ThreadPoolBuilder::new().thread_name(|index| format!("folder-{index}")).build();
         let pool = pool.map_err(|cause| Error::Unavailable(format!("cannot start the folder's threads: {cause}")))?;
         let reader = Background::spawn("folder", move |stopped| {
+            if let Some(count) = found {
+                sink(Arrival::Note(format!(
+                    "{folder} holds {count} files already, which are read first; `skip_existing = true` passes over them"
+                )));
+            }
             let mut follower = Follower {
                 following,
                 sink,

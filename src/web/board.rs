@@ -200,7 +200,7 @@ impl Board {
         let Some((serial, _, window)) = self.shown().window.clone().filter(|(serial, ..)| *serial > after) else {
             return Ok(None);
         };
-        let step = grid.rows.max(grid.columns).div_ceil(MOST_CELLS_A_SIDE);
+        let step = grid.step_within(MOST_CELLS_A_SIDE);
         let (shown, leads) = match grid.cells() {
             1 => (Grid { rows: 1, columns: *leads }, 0..*leads),
             _ => (grid.subsampled(step), lead - 1..lead),

@@ -59,11 +59,6 @@ impl Workers {
         self.ours.find(|key| !self.busy.contains(key) && !self.resting.contains_key(key))
     }
 
-    /// Whether any has a window.
-    pub fn is_busy(&self) -> bool {
-        !self.busy.is_empty()
-    }
-
     /// Sends a window to a free worker, which has this long to answer.
     pub fn ask(&mut self, worker: String, request: Request, patience: Duration) {
         self.busy.insert(worker.clone());
@@ -128,8 +123,16 @@ impl Workers {
             let what = if now.lost > before.lost { "a worker has gone" } else { "a worker has joined" };
             news.push(format!("{what}; {} connected", now.connected));
         }
-        if self.all.take_if(|all| all.find(|key| !key.starts_with(&self.key)).is_some()).is_some() {
-            news.push("a worker on this network has another model or `precision`, and is not used".into());
+        if let Some(other) = self.all.as_ref().and_then(|all| all.find(|key| !key.starts_with(&self.key))) {
+            self.all = None;
+            let part =
+                |key: &str, index| String::from_iter(key.split('/').nth(index).unwrap_or("").escape_debug().take(12));
+            let (what, index) =
+                if part(&other, 2) == part(&self.key, 2) { ("`--precision`", 3) } else { ("model, by its SHA-256", 2) };
+            let (theirs, ours) = (part(&other, index), part(&self.key, index));
+            news.push(format!(
+                "a worker is not used, since it has another {what}: {theirs}, and not this run's {ours}"
+            ));
         }
         news
     }

@@ -17,6 +17,7 @@ use crate::network::unavailable;
 /// Each run asks for one window at a time, so this many runs can share a worker.
 const WAITING_QUERIES: usize = 8;
 const STOP_INTERVAL: Duration = Duration::from_millis(100);
+const WORKING: &str = "forecasting for a run";
 
 /// What a worker has done.
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -27,17 +28,33 @@ pub struct Served {
     pub refused: u64,
 }
 
-/// Answers queries under `key` until it is `stopped`.
-pub fn serve(session: &Session, key: &str, mut forecaster: Forecaster, stopped: &dyn Fn() -> bool) -> Result<Served> {
+/// Answers queries under `key` until it is `stopped`. `say` is told whenever it is connected or cut off, or gets work.
+pub fn serve(
+    session: &Session,
+    key: &str,
+    mut forecaster: Forecaster,
+    stopped: &dyn Fn() -> bool,
+    say: impl Fn(&str),
+) -> Result<Served> {
     let (key, refused) = (format!("{key}/{}", session.zid()), Arc::new(AtomicU64::new(0)));
     let ((waiting, queries), overflow) = (mpsc::sync_channel(WAITING_QUERIES), refused.clone());
     // A query that is dropped ends at once, and its run asks elsewhere.
     let take = move |query| _ = overflow.fetch_add(waiting.try_send(query).is_err().into(), Ordering::Relaxed);
     let _queryable = session.declare_queryable(&key).callback(take).wait().map_err(unavailable)?;
     let _token = session.liveliness().declare_token(&key).wait().map_err(unavailable)?;
-    let mut windows = 0;
+    let (mut windows, mut state) = (0, None);
     while !stopped() {
-        let Ok(query) = queries.recv_timeout(STOP_INTERVAL) else { continue };
+        let (query, info) = (queries.recv_timeout(STOP_INTERVAL), session.info());
+        let now = match info.routers_zid().wait().chain(info.peers_zid().wait()).next() {
+            _ if query.is_ok() => WORKING,
+            None => "connected to no router and no run; still trying",
+            Some(_) if state == Some(WORKING) => WORKING,
+            Some(_) => "connected; waiting for a run with `workers = true`, this model and this precision",
+        };
+        if state.replace(now) != Some(now) {
+            say(now);
+        }
+        let Ok(query) = query else { continue };
         // A reply fails only if its run has gone.
         match answer(&query, &mut forecaster) {
             Ok(forecast) => windows += u64::from(query.reply(&key, encode(&forecast)).wait().is_ok()),

@@ -1,10 +1,5 @@
 //! The corrector, intervals, swaps, and fine-tuning in the background.
 
-use std::io::Write;
-use std::net::TcpStream;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use ndarray::{Array4, s};
 use proptest::prelude::*;
 use rand::{Rng, SeedableRng};
@@ -219,6 +214,11 @@ fn a_corrector_that_is_saved_with_its_model_works_from_the_first_window() {
 #[cfg(unix)]
 #[test]
 fn a_better_candidate_is_swapped_in_without_losing_a_frame_and_can_be_undone_or_replaced() {
+    use std::io::Write;
+    use std::net::TcpStream;
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering};
+
     let (lab, address) = (Lab::new(), free_endpoint().replace("tcp/", ""));
     let mut daemon = lab.start(&format!(
         "zenoh.listen = ['{}']\nweb.listen = '127.0.0.1:0'\nadapt = {{ corrector = false, frames = 200, updates = 40 }}\n\

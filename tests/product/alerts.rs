@@ -1,8 +1,5 @@
 //! `calibrate`, and the alerts of `run`.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
-
 use ndarray::{Array4, ArrayViewMut3, s};
 use rand::{Rng, SeedableRng};
 use rand_distr::StandardNormal;
@@ -266,6 +263,9 @@ fn a_replay_raises_the_drift_alerts_of_the_live_run_at_the_same_frames() {
 #[cfg(unix)]
 #[test]
 fn alerts_reach_a_webhook_and_a_command_as_text_and_a_dead_receiver_costs_nothing() {
+    use std::io::{BufRead, BufReader, Read, Write};
+    use std::net::TcpListener;
+
     let (lab, server) = (rig(), TcpListener::bind("127.0.0.1:0").unwrap());
     let webhook = format!("alerts.webhook = 'http://{}/secret-path'", server.local_addr().unwrap());
     let posted = std::thread::spawn(move || {

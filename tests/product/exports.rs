@@ -1,10 +1,9 @@
 //! Files from PIV packages and cameras: stored, through `init`, and as a folder grows.
 
+#[cfg(unix)]
 use std::io::Write;
 
 use ndarray::{Array4, s};
-use rand::SeedableRng;
-use rand::seq::SliceRandom;
 
 use crate::support::*;
 
@@ -214,6 +213,9 @@ fn zeros_can_stand_for_missing_and_other_units_are_noticed_at_once() {
 #[cfg(unix)]
 #[test]
 fn a_burst_in_any_order_gives_each_frame_once_and_skips_no_window() {
+    use rand::SeedableRng;
+    use rand::seq::SliceRandom;
+
     let lab = lab_with("incoming");
     let mut daemon = follow(&lab, "");
     let mut numbers: Vec<_> = (12..4012).collect();

@@ -96,5 +96,18 @@ fn only_the_seconds_around_an_alert_are_kept_if_the_rig_file_says_so() {
     let summary = daemon.stop();
     assert_eq!((&summary["frames_received"], &summary["windows"]), (&30.into(), &9.into()));
     assert!(read_frames(Path::new(&daemon.recording)).unwrap().into_iter().eq((10..30).map(frame)));
-    lab.text(&format!("report {} -o report.html", daemon.recording));
+
+    // A report has every score at its own time, of a run without an alert too, and passes over a run without frames.
+    for (top, frames) in [("record.seconds_around_alerts = 2", 9), ("", 30), ("", 0)] {
+        let (mut daemon, endpoint) = start(&lab, top, "silence_seconds = 600");
+        Sender::new(&endpoint, "rig/piv").send((0..frames).map(frame));
+        daemon.next("status", |status| status["frames_received"] == frames);
+        daemon.stop();
+    }
+    let report = lab.json("report runs -o report.html");
+    assert_eq!(Vec::from_iter(report["runs"].as_array().unwrap().iter().map(|run| &run["frames"])), [20, 0, 30]);
+    assert!(report["notes"][0].as_str().unwrap().contains("holds no frame"));
+    let table = std::fs::read_to_string(lab.path("report-scores.csv")).unwrap();
+    let rows = Vec::from_iter(table.lines().skip(1).map(|row| row.split_once(',').unwrap().1));
+    assert_eq!((&rows[..9], &rows[9..11]), (&rows[11..], &rows[11..13]));
 }

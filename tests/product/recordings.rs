@@ -38,6 +38,7 @@ fn record(parent: &Path, batches: &[Vec<Message>]) -> PathBuf {
         monitored: 0,
         run: None,
         scene: None,
+        only_around_alerts: false,
     };
     let recorder = Recorder::start(parent, Preamble { manifest, rig_file: String::new() }, Keep::ALL).unwrap();
     let mut count = 0;
@@ -185,5 +186,30 @@ fn repair_gives_a_cut_or_damaged_file_an_index_and_keeps_a_damaged_original() {
         assert_eq!(std::fs::read(lab.path(original.as_str().unwrap())).unwrap(), damaged);
         assert_eq!((&indexed_frames(&file)[..], &read_frames(&folder).unwrap()[..]), (expected, expected));
     }
-    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 3);
+    assert!(!file.with_extension("repairing").exists());
+
+    // A garbled end is more than a torn one, and neither a foreign file nor a lost manifest stops the work.
+    let garbled = [&bytes[..place(frames[7].bytes())], &[0xaa; 4096][..]].concat();
+    let mut headless = bytes.clone();
+    headless[place(b"format_version")] ^= 1;
+    std::fs::write(&file, &garbled).unwrap();
+    std::fs::write(folder.join("000001.mcap"), headless).unwrap();
+    std::fs::create_dir(lab.path("runs/0")).unwrap();
+    lab.write("runs/0/theirs.mcap", mcap::MAGIC);
+    lab.refuses("repair runs", &["not a wakecast recording"]);
+    assert_eq!(indexed_frames(&file), &frames[..7]);
+    assert_eq!(std::fs::read(file.with_extension("damaged-3")).unwrap(), garbled);
+    assert_eq!(read_frames(&folder.join("000001.mcap")).unwrap(), frames);
+}
+
+#[test]
+fn an_attachment_of_any_length_is_read_or_refused() {
+    let lab = Lab::new();
+    let bytes = std::fs::read(record(&lab.path("runs"), &[vec![frame(0)]]).join("000000.mcap")).unwrap();
+    // After the length come two times, and the length of the name.
+    let at = bytes.windows(8).position(|found| found == b"run.json").unwrap() - 28;
+    for length in 0..100u64 {
+        lab.write("short.mcap", [&bytes[..at], &length.to_le_bytes(), &bytes[at + 8..]].concat());
+        assert!(read_frames(&lab.path("short.mcap")).unwrap_err().to_string().contains("damaged at its start"));
+    }
 }

@@ -34,6 +34,28 @@ fn workers_give_the_local_scores_and_one_that_hangs_or_dies_costs_no_window() {
 }
 
 #[test]
+fn the_corrector_learns_the_same_when_a_worker_is_late() {
+    let lab = Lab::new();
+    let adapted = |workers: usize| {
+        let (mut daemon, endpoint) = start(&lab, "workers = true\nadapt.fine_tune = false", "");
+        let late =
+            Vec::from_iter((0..workers).map(|_| lab.spawn(&format!("worker model.safetensors --connect {endpoint}"))));
+        await_workers(&mut daemon, workers as u64);
+        late.iter().for_each(|worker| worker.signal(Signal::STOP));
+        let sender = Sender::new(&endpoint, "rig/piv");
+        for start in (0..150).step_by(30) {
+            sender.send((start..start + 30).map(frame));
+            daemon.await_frames(start as u64 + 30);
+        }
+        let summary = daemon.stop();
+        assert_eq!((&summary["windows"], &summary["workers"]["windows_resent"]), (&49.into(), &workers.into()));
+        assert_ne!(summary["adapted_rmse"], summary["rmse"]);
+        summary["adapted_rmse"].as_f64().unwrap()
+    };
+    assert_eq!(adapted(1), adapted(0));
+}
+
+#[test]
 fn a_worker_with_another_model_is_named_and_unused_and_refuses_malformed_queries() {
     let (lab, other) = (Lab::new(), Lab::with_model(task(GRID), 6));
     let (mut daemon, endpoint) = start(&lab, "workers = true", "");

@@ -124,9 +124,11 @@ impl Answers {
         }
         // Such files are in the image's coordinates, or were in some version of their package.
         if is_piv && (found.length_unit.is_none_or(|unit| unit == Length::PIXEL) || sample.format == "PIVlab") {
-            y_axis = asker.need(y_axis, ("--y-axis", "Do the files' y and v point up or down"), |text| {
-                Direction::from_str(text, true)
-            });
+            y_axis = asker.need(
+                y_axis,
+                ("--y-axis", "Do the files' y and v point as the model's do (up), or against them (down)"),
+                |text| Direction::from_str(text, true),
+            );
         }
         if !asker.lacking.is_empty() {
             return Err(Error::file(

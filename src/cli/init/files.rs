@@ -43,7 +43,8 @@ pub(super) fn rig(
             )
         }
         Some(folder) => format!(
-            "kind = \"folder\"\npath = {} # or a pattern, such as 'D:\\piv\\*.vec'\nchannels = {}\n",
+            "kind = \"folder\"\npath = {} # or a pattern, such as 'D:\\piv\\*.vec'\n\
+             # skip_existing = true # or the files that are there at the start are read first\nchannels = {}\n",
             from(folder)?,
             text(channels)
         ),

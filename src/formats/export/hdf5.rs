@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::{Description, Joined, Stretch};
+use crate::calibration::VELOCITY;
 use crate::formats::{Extras, Hdf5Writer, Stream};
 use crate::frame::{Delivered, Extent};
 
@@ -17,7 +18,12 @@ impl Hdf5Stretch {
         path: &Path,
         Description { stream, names, manifest, layout }: Description,
     ) -> rust_hdf5::Result<Self> {
-        let stream = Stream { channels: names, ..stream.clone() };
+        let mut stream = Stream { channels: names, ..stream.clone() };
+        if let Some(unit) = stream.calibration.as_ref().and_then(|calibration| calibration.measured.velocity_unit) {
+            for name in VELOCITY {
+                stream.units.entry(name.into()).or_insert(unit.to_string());
+            }
+        }
         let unit = |name: &String| stream.units.get(name).map_or("unknown", String::as_str).to_owned();
         let sensors = stream.sensors.iter().map(|name| (name.clone(), Vec::new(), unit(name))).collect();
         let measured = stream
