@@ -18,6 +18,12 @@ pub(crate) fn join<T>(thread: JoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
+/// Runs a loop of forecasts on one of the model's threads, as a live run does. From outside, each would wait for
+/// threads to wake. `work` must not wait for another thread that uses rayon.
+pub(crate) fn in_pool<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    rayon::scope(|_| work())
+}
+
 /// Has `take` work on each item in turn, while another thread reads the next.
 pub(crate) fn read_ahead<T: Send>(
     indices: Range<usize>,

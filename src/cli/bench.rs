@@ -15,6 +15,7 @@ use crate::frame::Clip;
 use crate::kernels::Limit;
 use crate::model::{Forecaster, Model, Scale, Task};
 use crate::monitor::{Binding, Monitor, Settings};
+use crate::threads::in_pool;
 use crate::wire::Message;
 
 /// Adapting is timed over this many frames at a time, since the corrector does some of its work only now and then.
@@ -118,7 +119,7 @@ pub(super) fn time_forecasts(forecaster: &mut Forecaster, rounds: usize, seconds
     let spec = forecaster.spec().clone();
     let (window, mut forecast) =
         (noise(&spec.task, spec.task.window, &spec.normaliser.inputs), spec.task.forecast_clip(rounds)?);
-    Ok((time(seconds, || forecaster.forecast(window.view(), &mut forecast))?, forecast))
+    Ok((in_pool(|| time(seconds, || forecaster.forecast(window.view(), &mut forecast)))?, forecast))
 }
 
 /// Values of the size that the model was trained on.

@@ -9,7 +9,9 @@ use super::options::{Forecasting, parse_count, protect_inputs};
 use super::show::{Output, progress_bar};
 use crate::error::{Error, Result};
 use crate::formats::npy;
+use crate::frame::Clip;
 use crate::model::{Model, Task};
+use crate::threads::in_pool;
 
 /// Forecast from an array of windows.
 #[derive(clap::Args)]
@@ -45,14 +47,15 @@ impl Predict {
             .into_iter()
             .chain([forecast.dim().0, task.grid.rows, task.grid.columns, task.outputs.len()])
             .collect();
-        let bar = progress_bar(Some(input.samples), "samples");
-        npy::write(&self.output, &shape, input.samples, &mut forecast, |sample, forecast| {
+        let (samples, bar) = (input.samples, progress_bar(Some(input.samples), "samples"));
+        let fill = |sample, forecast: &mut Clip| {
             for (channel, &place) in input.clip(sample)?.axis_iter(Axis(1)).zip(&places) {
                 window.index_axis_mut(Axis(1), place).assign(&channel);
             }
             bar.inc(1);
             forecaster.forecast(window.view(), forecast)
-        })?;
+        };
+        in_pool(|| npy::write(&self.output, &shape, samples, &mut forecast, fill))?;
         drop(bar);
         let path = self.output.to_string_lossy();
         let rounding = forecaster.rounding();

@@ -8,7 +8,7 @@
 use std::f64::consts::TAU;
 use std::ops::Range;
 
-use ndarray::{Array2, ArrayBase, ArrayView2, ArrayViewMut2, Axis, Ix2, RawData, Slice};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Ix2, ShapeBuilder, StrideShape};
 
 use super::fold::{fold, fold_twice};
 use super::{Isa, Start, matmul};
@@ -80,8 +80,10 @@ impl Basis {
         let width = coefficients.ncols() / 2;
         self.fold(isa, signal, width, false);
         for block in &self.blocks {
-            let (mut own, points) = (coefficients.view_mut(), &signal[block.points.start * width..]);
-            self.select(block, &mut own);
+            let (offset, shape) = self.place(block, coefficients.view());
+            // SAFETY: a part of the coefficients, which are borrowed.
+            let own = unsafe { ArrayViewMut2::from_shape_ptr(shape, coefficients.as_mut_ptr().wrapping_add(offset)) };
+            let points = &signal[block.points.start * width..];
             matmul(isa, own, Start::Zero, block.table.view(), matrix(points, block.points.len(), width));
         }
     }
@@ -90,8 +92,10 @@ impl Basis {
     pub fn synthesise(&self, isa: Isa, coefficients: ArrayView2<f32>, signal: &mut [f32]) {
         let width = coefficients.ncols() / 2;
         for block in &self.blocks {
-            let (mut own, points) = (coefficients, &mut signal[block.points.start * width..]);
-            self.select(block, &mut own);
+            let (offset, shape) = self.place(block, coefficients);
+            // SAFETY: a part of the coefficients, which are borrowed.
+            let own = unsafe { ArrayView2::from_shape_ptr(shape, coefficients.as_ptr().wrapping_add(offset)) };
+            let points = &mut signal[block.points.start * width..];
             matmul(isa, matrix_mut(points, block.points.len(), width), Start::Zero, block.table.t(), own);
         }
         self.fold(isa, signal, width, true);
@@ -101,14 +105,13 @@ impl Basis {
         if self.folds == 2 { fold_twice(isa, signal, width, transposed) } else { fold(isa, signal, width) }
     }
 
-    /// Narrows the coefficients to a block's.
+    /// Where a block's coefficients lie among all. ndarray's own slicing costs as much as a small product.
     #[inline]
-    fn select(&self, block: &Block, coefficients: &mut ArrayBase<impl RawData, Ix2>) {
-        let width = coefficients.ncols() / 2;
-        coefficients.slice_axis_inplace(Axis(1), Slice::from(block.part * width..(block.part + 1) * width));
-        if self.folds == 2 {
-            coefficients.slice_axis_inplace(Axis(0), Slice::from(block.first_frequency..).step_by(2));
-        }
+    fn place(&self, block: &Block, coefficients: ArrayView2<f32>) -> (usize, StrideShape<Ix2>) {
+        let (width, pitch) = (coefficients.ncols() / 2, coefficients.strides()[0]);
+        assert!(coefficients.nrows() == self.frequencies && pitch >= 0 && coefficients.strides()[1] == 1);
+        let shape = (block.table.nrows(), width).strides((self.folds * pitch as usize, 1));
+        (block.first_frequency * pitch as usize + block.part * width, shape)
     }
 }
 

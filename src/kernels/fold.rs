@@ -4,6 +4,9 @@ use pulp::{MemMask, Simd, WithSimd};
 
 use super::{Isa, first_lanes, load, store};
 
+/// A loop along so short a row would cost more than its work, so the inner one goes down the rows.
+const FEW_VECTORS: usize = 4;
+
 /// Folds a (row, width) signal. A middle row stays.
 pub(super) fn fold(isa: Isa, signal: &mut [f32], width: usize) {
     let rows = signal.len() / width;
@@ -53,20 +56,31 @@ where
     fn with_simd<S: Simd>(self, simd: S) {
         let Self { signal, width, groups, rows_of, pairs } = self;
         let (whole, mask) = (width - width % S::F32_LANES, first_lanes(simd, width % S::F32_LANES));
-        let (len, start) = (signal.len(), signal.as_mut_ptr());
-        for group in 0..groups {
-            let mut rows = [start; N];
-            for (pointer, row) in rows.iter_mut().zip(rows_of(group)) {
-                assert!((row + 1) * width <= len);
-                *pointer = start.wrapping_add(row * width);
-            }
-            // SAFETY: each row lies inside the signal, and the mask ends with a row.
-            unsafe {
-                for at in (0..whole).step_by(S::F32_LANES) {
-                    fold_lanes(simd, (rows, at), pairs(), None);
+        let Some(last) = groups.checked_sub(1) else { return };
+        assert!(rows_of(0).into_iter().chain(rows_of(last)).all(|row| (row + 1) * width <= signal.len()));
+        let start = signal.as_mut_ptr();
+        // SAFETY: rows move evenly from the first group to the last, whose rows lie inside the signal. The mask ends with a row.
+        unsafe {
+            if whole / S::F32_LANES > FEW_VECTORS {
+                for group in 0..groups {
+                    for at in (0..whole).step_by(S::F32_LANES) {
+                        fold_lanes(simd, (start.add(at), rows_of(group), width), pairs(), None);
+                    }
                 }
-                if whole < width {
-                    fold_lanes(simd, (rows, whole), pairs(), Some(mask));
+            } else {
+                for at in (0..whole).step_by(S::F32_LANES) {
+                    for group in 0..groups {
+                        fold_lanes(simd, (start.add(at), rows_of(group), width), pairs(), None);
+                    }
+                }
+            }
+            if whole < width {
+                // A load has to wait for a store that it overlaps, even in masked lanes, so neighbours are kept apart.
+                let apart = S::F32_LANES.div_ceil(width);
+                for first in 0..apart {
+                    for group in (first..groups).step_by(apart) {
+                        fold_lanes(simd, (start.add(whole), rows_of(group), width), pairs(), Some(mask));
+                    }
                 }
             }
         }
@@ -76,7 +90,7 @@ where
 #[inline(always)]
 unsafe fn fold_lanes<S: Simd, const N: usize, const M: usize>(
     simd: S,
-    (rows, at): ([*mut f32; N], usize),
+    (start, rows, width): (*mut f32, [usize; N], usize),
     pairs: [(usize, usize); M],
     mask: Option<MemMask<S::m32s>>,
 ) {
@@ -84,14 +98,14 @@ unsafe fn fold_lanes<S: Simd, const N: usize, const M: usize>(
     // SAFETY: the caller vouches for these lanes of each row.
     unsafe {
         for row in 0..N {
-            values[row] = load(simd, rows[row].add(at), mask);
+            values[row] = load(simd, start.add(rows[row] * width), mask);
         }
         for (near, far) in pairs {
             (values[near], values[far]) =
                 (simd.add_f32s(values[near], values[far]), simd.sub_f32s(values[near], values[far]));
         }
         for row in 0..N {
-            store(simd, rows[row].add(at), mask, values[row]);
+            store(simd, start.add(rows[row] * width), mask, values[row]);
         }
     }
 }

@@ -20,6 +20,7 @@ mod serial;
 mod stored;
 #[cfg(unix)]
 mod streams;
+#[cfg_attr(not(unix), allow(dead_code))]
 mod support;
 mod training;
 mod virtual_rigs;
