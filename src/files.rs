@@ -42,6 +42,14 @@ pub(crate) fn commit(temporary: TempPath, path: &Path) -> Result<()> {
     temporary.persist(path).in_file(path)
 }
 
+/// Unix goes on using an open file that nobody else will be able to open.
+pub(crate) fn is_deleted(file: &std::fs::File) -> std::io::Result<bool> {
+    #[cfg(unix)]
+    return Ok(std::os::unix::fs::MetadataExt::nlink(&file.metadata()?) == 0);
+    #[cfg(not(unix))]
+    file.metadata().map(|_| false)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -16,7 +16,7 @@ use tempfile::TempPath;
 
 use super::{describe, segment};
 use crate::error::{Error, InFile, Result};
-use crate::files::{commit, folder_of, write_whole};
+use crate::files::{commit, folder_of, is_deleted, write_whole};
 use crate::formats::mcap_scan;
 use crate::formats::recording::{Manifest, Recording, segments};
 use crate::threads::Background;
@@ -28,17 +28,23 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const WAITING_NOTES: usize = 256;
 
 /// The right to write in a recording's folder. The system takes it away from a process that dies.
-///
-/// Its file stays, since two processes could lock two files of that name if it were ever removed.
 pub(super) struct Claim {
+    // Removed first, while the lock is still held.
+    _name: TempPath,
     _lock: File,
 }
 
 impl Claim {
     pub fn of(folder: &Path) -> io::Result<Self> {
-        let lock = File::options().create(true).append(true).read(true).open(folder.join(".lock"))?;
-        lock.try_lock()?;
-        Ok(Self { _lock: lock })
+        let path = folder.join(".lock");
+        loop {
+            let lock = File::options().create(true).append(true).read(true).open(&path)?;
+            lock.try_lock()?;
+            // The last holder may have removed this file since it was opened, and another may lock a new one.
+            if !is_deleted(&lock)? {
+                return Ok(Self { _name: TempPath::try_from_path(path)?, _lock: lock });
+            }
+        }
     }
 }
 

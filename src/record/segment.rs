@@ -13,6 +13,7 @@ use mcap::{Attachment, McapResult, WriteOptions, Writer};
 
 use super::{Entry, Preamble, schema};
 use crate::event::Event;
+use crate::files::is_deleted;
 use crate::formats::recording::{MANIFEST, Manifest, is_event};
 
 /// A file is closed at this size or age. The writer keeps its index in memory until then.
@@ -124,9 +125,7 @@ impl Segment {
     /// Hands all that was written to the operating system, where it outlives this process.
     pub fn flush(&mut self) -> McapResult<()> {
         self.writer.flush()?;
-        // Unix goes on writing to a file that nobody will be able to open.
-        #[cfg(unix)]
-        if std::os::unix::fs::MetadataExt::nlink(&self.file.metadata()?) == 0 {
+        if is_deleted(&self.file)? {
             return Err(std::io::Error::new(std::io::ErrorKind::NotFound, "the recording was deleted").into());
         }
         Ok(())

@@ -186,7 +186,7 @@ fn repair_gives_a_cut_or_damaged_file_an_index_and_keeps_a_damaged_original() {
         assert_eq!(std::fs::read(lab.path(original.as_str().unwrap())).unwrap(), damaged);
         assert_eq!((&indexed_frames(&file)[..], &read_frames(&folder).unwrap()[..]), (expected, expected));
     }
-    assert!(!file.with_extension("repairing").exists());
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 3);
 
     // A garbled end is more than a torn one, and neither a foreign file nor a lost manifest stops the work.
     let garbled = [&bytes[..place(frames[7].bytes())], &[0xaa; 4096][..]].concat();
