@@ -37,14 +37,13 @@ pub(super) struct Claim {
 impl Claim {
     pub fn of(folder: &Path) -> io::Result<Self> {
         let path = folder.join(".lock");
-        loop {
-            let lock = File::options().create(true).append(true).read(true).open(&path)?;
-            lock.try_lock()?;
-            // The last holder may have removed this file since it was opened, and another may lock a new one.
-            if !is_deleted(&lock)? {
-                return Ok(Self { _name: TempPath::try_from_path(path)?, _lock: lock });
-            }
+        let lock = File::options().create(true).append(true).read(true).open(&path)?;
+        lock.try_lock()?;
+        // The last holder may have removed this file since it was opened, and another may lock a new one.
+        if is_deleted(&lock)? {
+            return Err(io::ErrorKind::WouldBlock.into());
         }
+        Ok(Self { _name: TempPath::try_from_path(path)?, _lock: lock })
     }
 }
 
